@@ -1,0 +1,38 @@
+"""The `unweave` command. It lives outside the package so that `--help` need not import PyTorch."""
+
+import importlib
+import importlib.metadata
+import sys
+
+# Each command's function in `unweave.cli`, and its job.
+COMMANDS = {
+    "quickstart": ("quickstart:quickstart", "Run both methods end to end on a small model."),
+    "pcd pretrain": ("pcd:pretrain", "Train a concept encoder and its decoder on text."),
+    "pcd explain": ("pcd:explain", "Ask a PCD about a text, and see its concepts."),
+    "vpd train": ("vpd:train", "Decompose a model's weight matrices."),
+    "evaluate": ("checkpoints:evaluate", "Measure a checkpoint on held-out data."),
+    "push": ("checkpoints:push", "Upload a checkpoint to the Hugging Face Hub."),
+}
+
+
+def usage() -> str:
+    commands = "\n".join(f"  {name:<14} {job}" for name, (_, job) in COMMANDS.items())
+    return (
+        "usage: unweave COMMAND [options]\n\nLook inside a Hugging Face language model.\n\n"
+        f"commands:\n{commands}\n\n`unweave COMMAND --help` lists a command's options."
+    )
+
+
+def main(argv: list[str] | None = None) -> None:
+    argv = sys.argv[1:] if argv is None else argv
+    for name, (target, job) in COMMANDS.items():
+        if argv[: len(words := name.split())] == words:
+            importlib.import_module("unweave.cli").run(target, f"unweave {name}", job, argv[len(words) :])
+            return
+    if argv == ["--version"]:
+        print(importlib.metadata.version("unweave"))
+    elif not argv or argv[-1] in ("-h", "--help"):
+        print(usage())
+    else:
+        print(f"unweave: there is no command {' '.join(argv[:2])!r}.\n\n{usage()}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,30 @@
+"""Look inside a Hugging Face language model.
+
+Importing this package registers its models with `AutoConfig` and `AutoModel`.
+"""
+
+from transformers import AutoConfig, AutoModel
+
+from unweave.pcd.arguments import PCDTrainingArguments
+from unweave.pcd.configuration import PCDConfig
+from unweave.pcd.modeling import PCDForConditionalExplanation
+from unweave.pcd.trainer import PCDTrainer
+from unweave.vpd.arguments import VPDTrainingArguments
+from unweave.vpd.configuration import VPDConfig
+from unweave.vpd.modeling import VPDDecomposition
+from unweave.vpd.trainer import VPDTrainer
+
+__all__ = [
+    "PCDConfig",
+    "PCDForConditionalExplanation",
+    "PCDTrainer",
+    "PCDTrainingArguments",
+    "VPDConfig",
+    "VPDDecomposition",
+    "VPDTrainer",
+    "VPDTrainingArguments",
+]
+
+for _model in (PCDForConditionalExplanation, VPDDecomposition):
+    AutoConfig.register(_model.config_class.model_type, _model.config_class)
+    AutoModel.register(_model.config_class, _model)

@@ -1,0 +1,89 @@
+"""`unweave pcd ...`"""
+
+import dataclasses
+import json
+from pathlib import Path
+
+from safetensors.torch import load_file
+
+from unweave.cli import training
+from unweave.cli.options import Parser
+from unweave.cli.report import Report
+from unweave.pcd.explain import Explanation
+from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.trainer import PCDTrainer
+
+
+def pretrain(parser: Parser) -> Report:
+    training.add_training_fields(parser, PCD, PCDTrainer)
+    return Report(training.train(PCD, PCDTrainer, parser.values()))
+
+
+def explain(parser: Parser) -> Report:
+    parser.positional("checkpoint", "A PCD's folder or Hub id.")
+    parser.positional("text", "What the user says to the subject.", nargs="?")
+    parser.add_argument("--system", help="A system prompt, which the decoder never sees.")
+    parser.add_argument("--messages", metavar="FILE.json", help="A list of chat messages, instead of TEXT.")
+    parser.add_argument("--question", default="", help="Left out, the decoder continues the text.")
+    parser.add_argument("--choices", nargs="+", help="Answers to choose from.")
+    parser.add_argument("--span", help="The piece of text to read. Default: the last user turn.")
+    parser.add_argument("--k", type=int, help="Another number of active concepts.")
+    parser.add_argument("--no_bottleneck", action="store_true", help="Give the decoder the activations.")
+    parser.add_argument(
+        "--ablate", nargs="+", type=int, default=[], metavar="ID", help="Concepts to switch off."
+    )
+    parser.add_argument(
+        "--boost", nargs="+", type=_boost, default=[], metavar="ID=STRENGTH", help="Concepts to hold on."
+    )
+    parser.add_argument("--steer", metavar="FILE.safetensors", help="One vector to add to the activations.")
+    parser.add_argument(
+        "--evidence", type=int, default=0, metavar="N", help="Rank N concepts behind the answer."
+    )
+    parser.add_argument("--max_new_tokens", type=int, default=32, help="The longest free answer. [32]")
+    parser.add_fields("subject", training.SubjectOptions)
+    values = parser.values()
+
+    if (values["text"] is None) == (values["messages"] is None):
+        raise ValueError("Give either TEXT or --messages.")
+    messages = [{"role": "user", "content": values["text"]}]
+    if values["messages"]:
+        messages = json.loads(Path(values["messages"]).read_bytes())
+        if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
+            raise ValueError(
+                f"{values['messages']} must hold one list of messages, each with a role and content."
+            )
+    system = [{"role": "system", "content": values["system"]}] if values["system"] else []
+    steer = list(load_file(values["steer"]).values()) if values["steer"] else [None]
+    if len(steer) != 1:
+        raise ValueError(f"{values['steer']} must hold one tensor, not {len(steer)}.")
+    result = training.load(PCD, values).explain(
+        system + messages,
+        **{
+            name: values[name]
+            for name in ("question", "choices", "span", "k", "ablate", "evidence", "max_new_tokens")
+        },
+        bottleneck=not values["no_bottleneck"],
+        boost=dict(values["boost"]),
+        steer=steer[0],
+    )
+    return Report(dataclasses.asdict(result), describe(result))
+
+
+def _boost(text: str) -> tuple[int, float]:
+    id, strength = text.split("=")
+    return int(id), float(strength)
+
+
+def describe(result: Explanation) -> str:
+    lines = [f"Answer: {result.answer}"]
+    lines += [f"  {share:6.1%}  {choice}" for choice, share in (result.probabilities or {}).items()]
+    if any(token.concepts for token in result.concepts):
+        lines += ["", "Strongest concepts at each token:"]
+        for token in result.concepts:
+            lines += [
+                f"  {token.token!r:<16} " + "  ".join(f"#{c.id} {c.strength:.1f}" for c in token.concepts[:4])
+            ]
+    if result.evidence:
+        lines += ["", "Fall in the answer's log-probability without each concept:"]
+        lines += [f"  #{found.id:<6} {found.effect:6.3f}  at {found.tokens}" for found in result.evidence]
+    return "\n".join(lines)

@@ -1,0 +1,73 @@
+"""`unweave quickstart`: both methods, end to end, in a few minutes on a laptop."""
+
+import tempfile
+from pathlib import Path
+
+import torch
+
+from unweave.cli import training
+from unweave.cli.options import Parser
+from unweave.cli.pcd import describe
+from unweave.cli.report import Report
+from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.trainer import PCDTrainer
+from unweave.vpd.modeling import VPDDecomposition
+from unweave.vpd.trainer import VPDTrainer
+
+TEXT = "The patients were treated with the new drug for six weeks, and"
+SHARED = {
+    "subject": "EleutherAI/pythia-14m",
+    "sample_tokens": 130_000,
+    "save_strategy": "no",
+    "logging_steps": 100,
+}
+PCD_RUN = {"max_steps": 400}
+VPD_RUN = {
+    "max_steps": 300,
+    "matrices": ["layers.3.mlp"],
+    "per_device_train_batch_size": 4,
+    "eval_windows": 8,
+}
+
+
+def quickstart(parser: Parser) -> Report:
+    parser.add_argument("--output_dir", help="Where to save both models. Default: a new folder under runs/.")
+    if (given := parser.values()["output_dir"]) is None:
+        Path("runs").mkdir(exist_ok=True)
+    folder = Path(given or tempfile.mkdtemp(prefix="quickstart-", dir="runs"))
+
+    data = {}
+    for name, classes, run in (
+        ("pcd", (PCD, PCDTrainer), PCD_RUN),
+        ("vpd", (VPDDecomposition, VPDTrainer), VPD_RUN),
+    ):
+        print(f"\nTraining a {name.upper()} on text that {SHARED['subject']} writes itself.")
+        data[name] = training.train(*classes, SHARED | run | {"output_dir": str(folder / name)})
+
+    pcd, vpd = PCD.from_pretrained(folder / "pcd"), VPDDecomposition.from_pretrained(folder / "vpd")
+    parts = [
+        "PCD: held-out loss on the next 16 tokens, with a row's own concepts and with another row's",
+        Report.table(data["pcd"]),
+        f"The decoder continues {TEXT!r} from its concepts alone.",
+        describe(pcd.explain(TEXT, max_new_tokens=12)),
+        "VPD: subcomponents needed for a held-out token, and the KL from the subject under each mask",
+        Report.table(data["vpd"]),
+        "The subcomponents that each token needs most:",
+        _needed(vpd),
+    ]
+    return Report(data, "\n\n".join(parts))
+
+
+@torch.no_grad()
+def _needed(vpd: VPDDecomposition) -> str:
+    ids = vpd.chat.render(TEXT).ids
+    importances = vpd.importances(torch.tensor([ids]))
+    lines = []
+    for position, token in enumerate(vpd.chat.pieces(ids)):
+        cells = []
+        for name, g in importances.items():
+            top = g[0, position].topk(3)
+            shown = " ".join(f"#{c}" for c in top.indices[top.values > 0].tolist())
+            cells.append(f"{name.rpartition('.')[2]}: {int((g[0, position] > 0).sum()):>3}  {shown:<15}")
+        lines.append(f"  {token!r:<12} {' '.join(cells)}".rstrip())
+    return "\n".join(lines)

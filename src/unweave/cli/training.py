@@ -1,0 +1,102 @@
+"""What the training commands share: loading, guarding the output folder, resuming, evaluating, saving."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+from accelerate import PartialState
+from transformers import BitsAndBytesConfig, set_seed
+
+from unweave.cli.options import Parser, pick
+from unweave.core.checkpoints import last_checkpoint
+from unweave.core.files import is_local
+from unweave.core.modeling import UnweaveModel
+from unweave.core.settings import setting
+from unweave.core.trainer import UnweaveTrainer
+
+
+@dataclass
+class SubjectOptions:
+    subject: str | None = setting(
+        None, "The subject's Hub id or folder. With a checkpoint, a moved copy of it."
+    )
+    dtype: Literal["float32", "bfloat16", "float16"] | None = setting(None, "The subject's precision.")
+    device_map: str | None = setting(None, "Where to put the subject, such as auto.")
+    attn_implementation: str | None = setting(None, "The subject's attention, such as sdpa or eager.")
+    load_in_4bit: bool = setting(False, "Quantise a PCD's subject. Needs bitsandbytes.")
+    trust_remote_code: bool = setting(False, "Let the subject's repository run its own code.")
+
+
+@dataclass
+class RunOptions:
+    checkpoint: str | None = setting(None, "Start from this checkpoint, not from the subject alone.")
+    overwrite: bool = setting(False, "Replace the run that `output_dir` holds.")
+
+
+def loading_options(values: dict[str, Any]) -> dict[str, Any]:
+    options = pick(values, SubjectOptions)
+    if options.pop("load_in_4bit", False):
+        options["quantization_config"] = BitsAndBytesConfig(
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
+        )
+        options.setdefault("device_map", {"": PartialState().device})
+    return options
+
+
+def load(model_class: Any, values: dict[str, Any]) -> Any:
+    """The checkpoint that `values` names, on the accelerator if there is one."""
+    options = loading_options(values)
+    model = model_class.from_pretrained(values["checkpoint"], **options)
+    return model if "device_map" in options else model.to(PartialState().device)
+
+
+def add_training_fields(parser: Parser, model_class: Any, trainer_class: type[UnweaveTrainer]) -> None:
+    parser.add_fields("subject", SubjectOptions)
+    parser.add_fields("run", RunOptions)
+    parser.add_fields("model", model_class.config_class)
+    parser.add_fields("training", trainer_class.args_class)
+
+
+def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[str, Any]) -> dict[str, Any]:
+    """Train, or go on with an unfinished run in `output_dir`. Then evaluate, and save there."""
+    if not values.get("output_dir"):
+        raise ValueError("Give --output_dir.")
+    if not values.get("subject") and not values.get("checkpoint"):
+        raise ValueError("Give --subject, or --checkpoint to start from.")
+    folder, overwrite = Path(values["output_dir"]), values.get("overwrite", False)
+    if (folder / "config.json").exists() and not overwrite:
+        raise FileExistsError(
+            f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite."
+        )
+    args = trainer_class.args_class(**pick(values, trainer_class.args_class))
+    for source in (args.dataset, args.eval_dataset):
+        if source:
+            is_local(source)  # a mistyped path fails before the subject is downloaded
+
+    set_seed(args.seed)
+    model = _start(model_class, values)
+    trainer = trainer_class(model, args)
+    trainer.check_data()
+    with args.main_process_first(desc="clearing the old run"):
+        if overwrite and args.should_save:
+            for old in folder.glob("checkpoint-[0-9]*"):
+                shutil.rmtree(old)
+    trainer.train(args.resume_from_checkpoint or last_checkpoint(folder))
+    trainer.evaluate()
+    trainer.save_model()
+    return model.run["metrics"] | {"output_dir": str(folder)}
+
+
+def _start(model_class: Any, values: dict[str, Any]) -> UnweaveModel:
+    fields, options = pick(values, model_class.config_class), loading_options(values)
+    if not values.get("checkpoint"):
+        return model_class.from_subject(**options, **fields)
+    model = model_class.from_pretrained(values["checkpoint"], **options)
+    for name, value in fields.items():
+        if (saved := getattr(model.config, name)) != value:
+            raise ValueError(
+                f"{name} is {saved!r} in {values['checkpoint']}, and can't be changed to {value!r}."
+            )
+    return model

@@ -1,0 +1,1 @@
+"""What both methods share: the subject, checkpoints, data and the training loop."""

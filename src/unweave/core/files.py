@@ -1,0 +1,125 @@
+"""Tables and documents, from wherever users keep them, through `datasets`."""
+
+import glob
+import itertools
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+Document = str | Sequence[int]
+
+_TEXT = {"path": "text", "sample_by": "document", "encoding": "utf-8-sig"}
+_CSV = {"path": "csv", "encoding": "utf-8-sig", "na_filter": False, "index_col": False}
+READERS: dict[str, dict[str, Any]] = {
+    ".txt": _TEXT,
+    ".md": _TEXT,
+    ".jsonl": {"path": "json"},
+    ".ndjson": {"path": "json"},
+    ".json": {"path": "json"},
+    ".csv": _CSV,
+    ".tsv": _CSV | {"sep": "\t"},
+    ".parquet": {"path": "parquet"},
+}
+
+# With fewer text files than this, a file is too large a share to hold out, so its passages are the documents.
+FEW_FILES = 20
+PASSAGE = re.compile(r".{1000}[^\n]{0,3000}\S{0,100}\n*|.+", re.DOTALL)
+
+
+def is_local(source: str | os.PathLike[str]) -> bool:
+    path = Path(source)
+    if path.exists():
+        return True
+    if path.suffix.lower() in READERS or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(source)):
+        raise FileNotFoundError(f"There is no file or folder {os.fspath(source)!r}.")
+    return False
+
+
+def load_tables(source: Any, config: str | None, splits: Sequence[str], streaming: bool | None) -> list[Any]:
+    """One table for each kind of file in `source`. Of a dataset with splits, the first of `splits` in it."""
+    if isinstance(source, str | os.PathLike):
+        import datasets  # takes a second, and lists and token ids don't need it
+
+        path = Path(source)
+        if not is_local(source):
+            source = datasets.load_dataset(os.fspath(source), config, streaming=streaming is not False)
+        elif (path / "state.json").exists() or (path / "dataset_dict.json").exists():
+            source = datasets.load_from_disk(path)
+        else:
+            return [_read(files, suffix, bool(streaming)) for suffix, files in _files(path).items()]
+    if isinstance(source, Mapping):
+        if not (found := [split for split in splits if split in source]):
+            raise ValueError(f"The dataset has no {splits[0]!r} split. It has {list(source)}.")
+        source = source[found[0]]
+    return [source]
+
+
+def _files(path: Path) -> dict[str, list[Path]]:
+    groups: dict[str, list[Path]] = {}
+    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
+        hidden = any(part.startswith(".") or part == "README.md" for part in file.relative_to(path).parts)
+        if file.suffix.lower() in READERS and not hidden and file.is_file() and file.stat().st_size:
+            groups.setdefault(file.suffix.lower(), []).append(file)
+    if not groups:
+        raise ValueError(f"{path} holds no data. unweave reads files that end in {', '.join(READERS)}.")
+    return groups
+
+
+def _read(files: list[Path], suffix: str, streaming: bool) -> Any:
+    import datasets
+
+    names = [glob.escape(str(file.resolve())) for file in files]
+    try:
+        table = datasets.load_dataset(**READERS[suffix], data_files=names, split="train", streaming=streaming)
+    except (datasets.exceptions.DatasetGenerationError, ValueError) as error:
+        where = files[0] if len(files) == 1 else f"a {suffix} file under {os.path.commonpath(files)}"
+        raise ValueError(f"Could not read {where}: {error.__cause__ or error}") from error
+    if READERS[suffix] is _TEXT and len(files) < FEW_FILES:
+        return table.map(_passages, batched=True, batch_size=1)
+    return table
+
+
+def _passages(batch: dict[str, list[str]]) -> dict[str, list[str]]:
+    return {"text": [passage for text in batch["text"] for passage in PASSAGE.findall(text)]}
+
+
+def documents(table: Iterable[Any], column: str | None) -> Iterator[Document]:
+    """The text or token ids in each row that has any. A row is a mapping, a string or token ids."""
+    if hasattr(table, "iter"):  # ten times faster than asking `datasets` for each row
+        table = (
+            dict(zip(batch, values, strict=True))
+            for batch in table.iter(256)
+            for values in zip(*batch.values(), strict=True)
+        )
+    for row in table:
+        document = row
+        if isinstance(row, Mapping):
+            column = column if column in row else _text_column(row, column)
+            document = row[column]
+            if column == "input_ids" and row.get("attention_mask") is not None:
+                document = list(itertools.compress(document, row["attention_mask"]))
+        document = document.tolist() if hasattr(document, "tolist") else document
+        if isinstance(document, str):
+            if document.strip():
+                yield document.replace("\r\n", "\n")
+        elif isinstance(document, list | tuple) and all(isinstance(id, int) for id in document[:1]):
+            if document:
+                yield document
+        elif document is not None:
+            raise ValueError(f"A document must be text or a list of token ids, not {document!r:.80}.")
+
+
+def _text_column(row: Mapping[str, Any], wanted: str | None) -> str:
+    names = {name.strip().lower(): name for name in row}
+    for name in [wanted.lower()] if wanted else ["input_ids", "text"]:
+        if name in names:
+            return names[name]
+    texts = [name for name, value in row.items() if isinstance(value, str)]
+    if len(texts) == 1 and not wanted and not re.search(r"[;\t|]", texts[0]):
+        return texts[0]
+    raise ValueError(
+        f"Found no {wanted or 'text'!r} column among {list(row)}. Name the right one in `text_column`. "
+        "A CSV file needs commas, and the column names in its first row."
+    )

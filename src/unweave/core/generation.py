@@ -1,0 +1,82 @@
+"""Batched generation and scoring from a subject, with its key-value cache.
+
+These loops skip the subject's generation config, so results don't depend on its sampling defaults.
+"""
+
+import contextlib
+from collections.abc import Collection, Iterator, Sequence
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+
+from unweave.core.subject import Subject
+
+Rows = Sequence[Sequence[int]]
+
+
+def pad(rows: Rows, side: str = "right") -> tuple[Int[Tensor, "batch seq"], Tensor]:
+    """Ragged rows as one tensor, and the mask of their real entries."""
+    ids = pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, -1, side)
+    return ids.clamp(min=0), ids >= 0
+
+
+class Prefill:
+    """One pass over a batch of prompts, to be continued once, by `generate` or `score`."""
+
+    def __init__(
+        self, subject: Subject, prompts: Rows, edit: contextlib.AbstractContextManager[None] | None = None
+    ) -> None:
+        ids, mask = pad(prompts, "left")
+        self.subject, self.mask, self.cache = subject, mask.to(subject.device), subject.new_cache()
+        with edit or contextlib.nullcontext():
+            self.state = subject(ids, self.mask, self.cache)[:, -1]
+
+    def steps(
+        self, limit: int, generator: torch.Generator | None = None, banned: Collection[int] = ()
+    ) -> Iterator[Int[Tensor, " batch"]]:
+        """Each row's next token, up to `limit` times: greedy, or drawn from the top 64 with `generator`."""
+        self.subject.check_length(self.mask.shape[1] + limit - 1, "The prompt with its new tokens")
+        for step in range(limit):
+            logits = self.subject.head.scores(self.state)
+            logits[:, list(banned)] = -torch.inf
+            if generator is None:
+                tokens = logits.argmax(-1)
+            else:
+                top = logits.topk(min(64, logits.shape[-1]))
+                drawn = torch.multinomial(top.values.float().softmax(-1).cpu(), 1, generator=generator)
+                tokens = top.indices.gather(1, drawn.to(logits.device)).squeeze(1)
+            yield tokens
+            if step + 1 < limit:
+                self.mask = torch.nn.functional.pad(self.mask, (0, 1), value=True)
+                self.state = self.subject(tokens[:, None], self.mask, self.cache)[:, -1]
+
+    def generate(
+        self, limit: int, stop: Collection[int], generator: torch.Generator | None = None
+    ) -> list[list[int]]:
+        """Each row's new tokens, up to but not including one of `stop`."""
+        rows: list[list[int]] = [[] for _ in self.mask]
+        going = [True] * len(rows)
+        for tokens in self.steps(limit, generator):
+            for i, token in enumerate(tokens.tolist()):
+                going[i] = going[i] and token not in stop
+                if going[i]:
+                    rows[i].append(token)
+            if not any(going):
+                break
+        return rows
+
+    def score(self, choices: Sequence[Rows]) -> list[Float[Tensor, " choices"]]:
+        """The log-probability of each of a row's continuations."""
+        counts, device = [len(row) for row in choices], self.mask.device
+        ids, mask = (part.to(device) for part in pad([choice for row in choices for choice in row]))
+        owner = torch.arange(len(counts)).repeat_interleave(torch.tensor(counts)).to(device)
+        states = self.state[owner.to(self.state.device), None]
+        if ids.shape[1] > 1:
+            self.cache.reorder_cache(owner)
+            later = self.subject(ids[:, :-1], torch.cat([self.mask[owner], mask[:, :-1]], dim=1), self.cache)
+            states = torch.cat([states, later], dim=1)
+        losses = self.subject.head.cross_entropy(states[mask.to(states.device)], ids[mask]).to(device)
+        totals = losses.new_zeros(len(ids)).index_add(0, mask.nonzero()[:, 0], losses)
+        return list((-totals).split(counts))

@@ -1,0 +1,53 @@
+"""A corpus written by the subject itself."""
+
+import math
+import os
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from safetensors.numpy import load_file, save_file
+from tqdm.auto import tqdm
+
+from unweave.core.chat import ChatFormat
+from unweave.core.generation import Prefill
+from unweave.core.loading import cache_folder
+from unweave.core.subject import Subject
+
+if TYPE_CHECKING:
+    from unweave.core.modeling import UnweaveModel
+
+BATCH = 128
+
+
+def sample_corpus(model: "UnweaveModel", split: str, count: int, length: int) -> list[np.ndarray]:
+    """`count` documents of `length` token ids.
+
+    Each batch has its own seed and cache file, so a larger corpus extends a smaller one, an interrupted
+    one goes on where it stopped, and the "train" and "eval" splits never meet.
+    """
+    folder = cache_folder("corpora", model.config.subject_fingerprint, length)
+    files = [folder / f"{split}-{index}.safetensors" for index in range(math.ceil(count / BATCH))]
+    missing = [(index, file) for index, file in enumerate(files) if not file.exists()]
+    subject = model.subject.for_generation() if missing else model.subject
+    for index, file in tqdm(missing, f"Sampling {split} text", unit="batch") if missing else ():
+        draft = file.with_suffix(f".{os.getpid()}")
+        save_file({"ids": _sample(subject, model.chat if model.tokenizer else None, 2 * index + (split == "eval"), length)}, draft)
+        draft.replace(file)
+    return [row for file in files for row in load_file(file)["ids"]][:count]
+
+
+@torch.no_grad()
+def _sample(subject: Subject, chat: ChatFormat | None, seed: int, length: int) -> np.ndarray:
+    """Each document starts from a random word. Without that, a chat model writes on a handful of topics."""
+    generator = torch.Generator().manual_seed(seed)
+    if chat and chat.words:
+        picks = torch.randint(len(chat.words), (BATCH,), generator=generator).tolist()
+        starts = [ids[:1] for ids in chat.encode([chat.words[pick].capitalize() for pick in picks])]
+    else:
+        starts = torch.randint(subject.vocab_size, (BATCH, 1), generator=generator).tolist()
+    header = chat.header if chat else []
+    unused = range(len(chat.tokenizer), subject.head.layer.out_features) if chat else ()
+    banned = [*chat.special_ids, *unused] if chat else []
+    steps = Prefill(subject, [header + start for start in starts]).steps(length - 1, generator, banned)
+    return torch.column_stack([torch.tensor(starts), *(tokens.cpu() for tokens in steps)]).int().numpy()

@@ -1,0 +1,320 @@
+"""The base Trainer: data, named losses, the fast path, evaluation and resume."""
+
+import contextlib
+import dataclasses
+import json
+import math
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, IterableDataset
+from transformers import Trainer, TrainerCallback, set_seed
+from transformers.trainer_utils import TrainOutput
+from transformers.utils import SAFE_WEIGHTS_NAME
+
+from unweave.core.arguments import DEFAULT_STEPS, UnweaveTrainingArguments
+from unweave.core.cards import RUN_NAME
+from unweave.core.checkpoints import is_whole, last_checkpoint, refuse_changes, run_settings
+from unweave.core.corpus import Corpus
+from unweave.core.modeling import UnweaveModel
+from unweave.core.speed import BF16_WIDTH, FastPath, has_compiler, has_fast_bf16
+
+
+class _Batches(IterableDataset[Any]):
+    def __init__(self, make: Callable[[], Iterator[Any]]) -> None:
+        self.make = make
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.make()
+
+
+class _Hooks(TrainerCallback):
+    def __init__(self, trainer: "UnweaveTrainer") -> None:
+        self.trainer = trainer
+
+    def on_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        self.trainer.finish_step()
+
+
+class UnweaveTrainer(Trainer):
+    """Base of `PCDTrainer` and `VPDTrainer`.
+
+    `train_dataset` and `eval_dataset` may each be a Hub id, a path, a `datasets` dataset, or a list of texts
+    or of token ids. Other keywords are those of `transformers.Trainer`.
+    """
+
+    args_class: type[UnweaveTrainingArguments]
+    # The training arguments that `held_out_metrics` reads, besides those about data.
+    eval_settings: tuple[str, ...]
+    # Compiling pays for itself on a CPU once a run is expected to take this many operations.
+    compile_above: float
+    compile_blocks = False
+    memory_advice: str
+
+    def __init__(
+        self,
+        model: UnweaveModel,
+        args: UnweaveTrainingArguments | None = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        args = self.args_class(output_dir="runs/unweave") if args is None else args
+        if not isinstance(args, self.args_class):
+            raise TypeError(
+                f"{type(self).__name__} needs {self.args_class.__name__}, not {type(args).__name__}."
+            )
+        if getattr(model.subject.lm, "hf_device_map", None) or getattr(
+            model.subject.lm, "is_quantized", False
+        ):
+            args.place_model_on_device = False
+        for name, source in (("dataset", train_dataset), ("eval_dataset", eval_dataset)):
+            if isinstance(source, str | Path):  # recorded, so that `unweave evaluate` finds it
+                setattr(args, name, str(source))
+        self.corpus = self.make_corpus(model, args, train_dataset, eval_dataset)
+        self._totals: dict[str, Tensor] = {}
+        self._counted = 0
+        self._fast = contextlib.ExitStack()
+        # The corpus serves both: transformers only checks that they are there.
+        super().__init__(model=model, args=args, train_dataset=None, eval_dataset=self.corpus, **kwargs)
+        self.add_callback(_Hooks(self))
+
+    # What a method provides.
+
+    @staticmethod
+    def make_corpus(model: Any, args: Any, train: Any = None, held_out: Any = None) -> Corpus:
+        raise NotImplementedError
+
+    def losses(self, model: nn.Module, batch: Any) -> dict[str, Tensor]:
+        """Named scalars for one batch, from a single call of `model`, which may be a DDP wrapper."""
+        raise NotImplementedError
+
+    def loss_weights(self) -> dict[str, float]:
+        """The weight of each loss. Other scalars from `losses` are only logged."""
+        raise NotImplementedError
+
+    @staticmethod
+    def held_out_metrics(model: Any, args: Any, corpus: Corpus) -> dict[str, float]:
+        raise NotImplementedError
+
+    def start_run(self, resuming: bool) -> None: ...
+
+    def finish_step(self) -> None: ...
+
+    def windows_per_batch(self) -> int:
+        return self.args.per_device_train_batch_size
+
+    def batches(self) -> Iterator[Any]:
+        """This rank's endless batches. They depend on the seed alone, never on the global RNG."""
+        args = self.args
+        windows = self.corpus.batches(
+            self.windows_per_batch(), self.data_seed, args.process_index, args.world_size
+        )
+        return ({"input_ids": ids} for ids in windows)
+
+    # Training.
+
+    @property
+    def data_seed(self) -> int:
+        return self.args.seed if self.args.data_seed is None else self.args.data_seed
+
+    def train(self, resume_from_checkpoint: str | Path | bool | None = None, **kwargs: Any) -> TrainOutput:
+        """Train. With `resume_from_checkpoint=True`, go on from the last whole checkpoint in `output_dir`."""
+        args, model = self.args, self.model
+        self._plan_steps()
+        stage = run_settings(args.to_dict() | {"world_size": args.world_size})
+        for name in ("dataset", "eval_dataset", "questions"):
+            if stage.get(name) and Path(stage[name]).exists():
+                stage[name] = str(Path(stage[name]).resolve())
+        checkpoint = self._checkpoint_to_resume(resume_from_checkpoint or args.resume_from_checkpoint, stage)
+        if checkpoint is None:
+            model.run = {"stages": [*model.run.get("stages", []), stage]}
+        set_seed(args.seed)
+        try:
+            self.start_run(resuming=checkpoint is not None)
+            set_seed(args.seed + args.process_index)  # ranks must draw different masks
+            self.fast_path = self._choose_fast_path()
+            with self._fast:
+                self._fast.enter_context(self.fast_path.applied(model.blocks()))
+                return super().train(checkpoint and str(checkpoint), **kwargs)
+        except RuntimeError as error:
+            if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
+                raise
+            raise torch.OutOfMemoryError(
+                f"Out of memory with per_device_train_batch_size={args.per_device_train_batch_size}. Halve it "
+                f"and double gradient_accumulation_steps, set gradient_checkpointing, {self.memory_advice}."
+            ) from error
+        finally:
+            self.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
+            self.model_wrapped = model.eval()
+
+    def check_data(self) -> None:
+        """Read the training and held-out data now, so that a fault in either can't cost a finished run."""
+        self._plan_steps()
+        with self.args.main_process_first(desc="reading held-out data"):
+            self.corpus.held_out(self.args.eval_windows)
+
+    def _plan_steps(self) -> None:
+        args, corpus = self.args, self.corpus
+        per_step = max(1, self.windows_per_batch()) * args.gradient_accumulation_steps * args.world_size
+        with args.main_process_first(desc="reading the dataset"):
+            if args.max_steps <= 0 and (corpus.is_stream or corpus.is_sampled):
+                args.max_steps = DEFAULT_STEPS
+            elif args.max_steps <= 0:
+                args.max_steps = max(
+                    1, math.ceil(args.num_train_epochs * len(corpus.train_windows) / per_step)
+                )
+            corpus.windows_wanted = args.max_steps * per_step
+            if not corpus.is_stream:
+                corpus.train_windows  # noqa: B018
+
+    def _choose_fast_path(self) -> FastPath:
+        args, subject = self.args, self.model.subject
+        bf16 = args.bf16 if args.bf16 is not None else has_fast_bf16(args.device) and subject.width >= BF16_WIDTH
+        compiling = args.torch_compile
+        if compiling is None:
+            rows = args.max_steps * args.gradient_accumulation_steps * args.per_device_train_batch_size
+            work = rows * self.corpus.length * subject.lm.num_parameters()
+            compiling = args.device.type == "cpu" and work > self.compile_above and has_compiler()
+        return FastPath(
+            dtype=torch.float16 if args.fp16 else torch.bfloat16 if bf16 else None,
+            backend=(args.compile_backend or "inductor") if compiling else None,
+            mode=args.compile_mode,
+            compile_blocks=self.compile_blocks,
+            checkpoint_blocks=bool(
+                getattr(args, "activation_checkpointing", None) or args.gradient_checkpointing
+            ),
+        )
+
+    def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
+        return {**super()._build_accelerator_args(**kwargs), "dynamo_plugin": None, "dynamo_backend": "no"}
+
+    def get_train_dataloader(self) -> DataLoader[Any]:
+        # A stream is read and tokenised ahead, in one worker. More would each need their own shard.
+        ahead = self.corpus.is_stream or self.args.dataloader_num_workers > 0
+        return DataLoader(
+            _Batches(self.batches),
+            batch_size=None,
+            num_workers=int(ahead),
+            prefetch_factor=64 if ahead else None,
+            multiprocessing_context="fork" if ahead else None,
+            pin_memory=self.args.device.type == "cuda",
+            generator=torch.Generator(),  # or starting it would draw from the global RNG
+        )
+
+    def _prepare_input(self, data: Any) -> Any:
+        if isinstance(data, Tensor):
+            return data.to(self.model.subject.device, non_blocking=self.args.device.type == "cuda")
+        return super()._prepare_input(data)
+
+    def autocast(self) -> torch.autocast:
+        dtype = self.fast_path.dtype
+        return torch.autocast(self.args.device.type, dtype, enabled=dtype is not None)
+
+    def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+        with self.autocast():
+            scalars = self.losses(model, inputs)
+        weights = self.loss_weights()
+        for name, value in scalars.items():
+            key = f"{name}_loss" if name in weights else name
+            self._totals[key] = self._totals.get(key, 0) + value.detach().float()
+        self._counted += 1
+        weighted = [weights[name] * scalars[name].to(self.args.device) for name in scalars if name in weights]
+        return torch.stack(weighted).sum()
+
+    def floating_point_ops(self, inputs: Any) -> int:
+        """transformers' estimate walks every parameter at each step, and fits neither method."""
+        return 0
+
+    def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
+        if "loss" in logs and self._counted:
+            means = self.accelerator.reduce(torch.stack(list(self._totals.values())) / self._counted, "mean")
+            logs |= dict(zip(self._totals, means.tolist(), strict=True))
+            self._totals, self._counted = {}, 0
+            if broken := [
+                name for name, value in logs.items() if "loss" in name and not math.isfinite(value)
+            ]:
+                raise FloatingPointError(
+                    f"Training stopped at step {self.state.global_step}: {', '.join(broken)} is not finite. "
+                    "Saved checkpoints are untouched. Try a lower learning_rate."
+                )
+        super().log(logs, *args, **kwargs)
+
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
+    ) -> Any:
+        """The method's held-out figures, computed off the fast path."""
+        model, start, corpus = self.model, time.perf_counter(), self.corpus
+        if eval_dataset is not None:
+            corpus = self.make_corpus(model, self.args, held_out=eval_dataset)
+        self._fast.close()
+        with torch.random.fork_rng(devices=[]):
+            model.eval()
+            model.run["metrics"] = found = self.held_out_metrics(model, self.args, corpus)
+        if self.is_in_train:
+            self._fast.enter_context(self.fast_path.applied(model.blocks()))
+        found = found | {"runtime": round(time.perf_counter() - start, 2)}
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in found.items()}
+        self.log(dict(metrics))
+        self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
+        return metrics
+
+    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
+        self.model.run.pop("metrics", None)  # they describe earlier weights
+        return super().training_step(*args, **kwargs)
+
+    # Checkpoints.
+
+    def _checkpoint_to_resume(self, wanted: str | Path | bool | None, stage: dict[str, Any]) -> Path | None:
+        if not wanted:
+            return None
+        checkpoint = last_checkpoint(self.args.output_dir) if wanted is True else Path(wanted)
+        if checkpoint is None or not is_whole(checkpoint):
+            raise ValueError(
+                f"There is no whole checkpoint to resume in {checkpoint or self.args.output_dir}."
+            )
+        run = json.loads((checkpoint / RUN_NAME).read_text(encoding="utf-8"))
+        refuse_changes(run["stages"][-1], stage, checkpoint)
+        config, saved = self.model.config, type(self.model.config).from_pretrained(checkpoint)
+        fields = [field.name for field in dataclasses.fields(config) if field.metadata.get("help")]
+        before, now = (
+            run_settings({name: getattr(side, name) for name in fields}) for side in (saved, config)
+        )
+        refuse_changes(before, now, checkpoint)
+        self.model.check_subject(saved)
+        self.model.run = run
+        return checkpoint
+
+    def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
+        self.model.load_own_weights(Path(checkpoint, SAFE_WEIGHTS_NAME))
+
+    def _load_best_model(self) -> None:
+        self._load_from_checkpoint(self.state.best_model_checkpoint)
+        self.model.run = json.loads(
+            Path(self.state.best_model_checkpoint, RUN_NAME).read_text(encoding="utf-8")
+        )
+
+    def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
+        if self.args.should_save:
+            self.model.save_pretrained(output_dir or self.args.output_dir)
+
+    def _save_rng_state(self, output_dir: str) -> None:
+        super()._save_rng_state(output_dir)
+        self.accelerator.wait_for_everyone()  # the state file comes next, and marks the checkpoint whole
+
+    def push_to_hub(self, commit_message: str | None = "End of training", **kwargs: Any) -> Any:
+        """Upload the model alone: transformers would add a pickle, and replace the card."""
+        args = self.args
+        if not self.is_world_process_zero():
+            return None
+        options = {"token": args.hub_token, "private": args.hub_private_repo, "revision": args.hub_revision}
+        repo_id = args.hub_model_id or Path(args.output_dir).resolve().name
+        return self.model.push_to_hub(repo_id, commit_message=commit_message, **options | kwargs)
+
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        if self.args.hub_strategy != "end":
+            self.push_to_hub(f"Training in progress, step {self.state.global_step}")

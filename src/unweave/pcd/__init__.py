@@ -1,0 +1,1 @@
+"""Predictive Concept Decoders."""

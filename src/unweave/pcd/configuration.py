@@ -1,0 +1,42 @@
+"""What rebuilds a PCD."""
+
+from typing import Literal
+
+from unweave.core.configuration import UnweaveConfig
+from unweave.core.settings import setting
+from unweave.core.subject import Subject
+
+
+class PCDConfig(UnweaveConfig):
+    """Fields left as None are set from the subject when the model is built."""
+
+    model_type = "unweave_pcd"
+
+    read_layer: int | None = setting(None, "The block whose input is read. Default: the middle.", at_least=0)
+    write_layer: int = setting(0, "The decoder block whose input the concepts replace.", at_least=0)
+    num_concepts: int | None = setting(None, "Default: 8 times the subject's width.", at_least=1)
+    k: int = setting(16, "Concepts active at each token.", at_least=1)
+    bottleneck: bool = setting(True, "Off, the decoder reads the activations themselves (LatentQA).")
+    normalization: Literal["standardize", "center", "none"] = setting(
+        "standardize",
+        "center: subtract the mean activation, and scale each token to unit RMS. standardize: also divide "
+        "each dimension by its deviation. none: raw activations, as in the paper.",
+    )
+    lora_rank: int = setting(16, "The rank of the decoder's LoRA.", at_least=1)
+    lora_alpha: float = setting(32.0, "The LoRA is scaled by lora_alpha / lora_rank.", at_least=0)
+    lora_dropout: float = setting(0.0, "Dropout on the LoRA's input.", at_least=0, at_most=1)
+    lora_modules: list[str] | None = setting(
+        None, "Patterns of the matrices to adapt. Default: all in blocks."
+    )
+
+    def fit_to(self, subject: Subject) -> None:
+        """Fill in the defaults, and refuse what this subject can't give."""
+        self.read_layer = subject.num_layers // 2 if self.read_layer is None else self.read_layer
+        self.num_concepts = self.num_concepts or 8 * subject.width
+        for name, last in (("read_layer", subject.num_layers), ("write_layer", subject.num_layers - 1)):
+            if getattr(self, name) > last:
+                raise ValueError(
+                    f"{name} is {getattr(self, name)}, but for this subject it is at most {last}."
+                )
+        if self.k > self.num_concepts:
+            raise ValueError(f"k is {self.k}, more than the {self.num_concepts} concepts.")

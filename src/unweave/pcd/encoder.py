@@ -1,0 +1,97 @@
+"""The top-k encoder: a' = W_emb TopK(W_enc a + b_enc)."""
+
+from typing import NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unweave.pcd.configuration import PCDConfig
+
+# A token with this many times the median norm is an attention sink, and is left out of the statistics.
+OUTLIER_RATIO = 5.0
+
+
+class Encoded(NamedTuple):
+    indices: Int[Tensor, "*tokens k"]
+    values: Float[Tensor, "*tokens k"]
+    alignments: Float[Tensor, "*tokens concepts"]  # W_enc a, without the bias
+
+
+class ConceptEncoder(nn.Module):
+    mean: Tensor
+    deviation: Tensor
+    output_scale: Tensor
+    bypass_scale: Tensor
+    calibrated: Tensor
+    idle_tokens: Tensor
+
+    def __init__(self, config: PCDConfig, width: int) -> None:
+        super().__init__()
+        self.k, self.normalization = config.k, config.normalization
+        concepts = config.num_concepts if config.bottleneck and config.num_concepts else 0
+        rows = F.normalize(torch.randn(concepts, width), dim=1)
+        self.weight = nn.Parameter(rows, requires_grad=config.bottleneck)
+        self.bias = nn.Parameter(torch.zeros(concepts), requires_grad=config.bottleneck)
+        self.embedding = nn.Parameter(rows.clone(), requires_grad=config.bottleneck)  # W_embᵀ
+        self.register_buffer("mean", torch.zeros(width))
+        self.register_buffer("deviation", torch.ones(width))
+        self.register_buffer("output_scale", torch.ones(()))
+        self.register_buffer("bypass_scale", torch.ones(()))
+        self.register_buffer("calibrated", torch.tensor(False))
+        # How many training tokens have passed since each concept was last active.
+        self.register_buffer("idle_tokens", torch.zeros(concepts, dtype=torch.long))
+
+    def normalize(self, activations: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
+        a = activations.to(self.mean)
+        if self.normalization == "none":
+            return a
+        return F.rms_norm((a - self.mean) / self.deviation, a.shape[-1:], eps=1e-12)
+
+    def forward(self, a: Float[Tensor, "*tokens width"], k: int | None = None) -> Encoded:
+        """TopK(W_enc a + b_enc), of normalised activations."""
+        alignments = F.linear(a, self.weight)
+        with torch.no_grad():
+            indices = (alignments + self.bias).topk(k or self.k).indices
+        bias = self.bias.expand_as(alignments).gather(-1, indices)
+        return Encoded(indices, alignments.gather(-1, indices) + bias, alignments)
+
+    def embed(self, indices: Int[Tensor, "*tokens k"], values: Tensor) -> Float[Tensor, "*tokens width"]:
+        """W_emb times the sparse concept vector."""
+        summed = F.embedding_bag(
+            indices.flatten(0, -2), self.embedding, per_sample_weights=values.flatten(0, -2), mode="sum"
+        )
+        return self.output_scale * summed.unflatten(0, indices.shape[:-1])
+
+    def bypass(self, a: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
+        """What the decoder gets without the bottleneck: the normalised activations themselves."""
+        return self.bypass_scale * a
+
+    @torch.no_grad()
+    def calibrate(self, activations: Float[Tensor, "tokens width"], target_norm: Tensor) -> None:
+        """Fix the statistics, and scale the output to start at `target_norm`."""
+        self.calibrated.fill_(True)
+        if self.normalization == "none":
+            return
+        activations = activations.to(self.mean)
+        norms = activations.norm(dim=-1)
+        usual = activations[norms <= OUTLIER_RATIO * norms.median()]
+        self.mean.copy_(usual.mean(0))
+        if self.normalization == "standardize":
+            deviation = usual.std(0, correction=0)
+            self.deviation.copy_(deviation.clamp(min=max(1e-3 * float(deviation.mean()), 1e-12)))
+        a = self.normalize(usual)
+        self.bypass_scale.copy_(target_norm / a.shape[-1] ** 0.5)
+        if len(self.weight):
+            top = self(a)
+            self.output_scale *= target_norm / self.embed(top.indices, top.values).norm(dim=-1).median()
+
+
+def revival_loss(
+    alignments: Float[Tensor, "*tokens concepts"], dead: Bool[Tensor, " concepts"], k_aux: int
+) -> Float[Tensor, " *tokens"]:
+    """L_aux / ε = −(1 / k_aux) Σ_i W_enc,i·a, over the k_aux dead concepts with the largest W_enc,i·a."""
+    with torch.no_grad():
+        chosen = alignments.masked_fill(~dead, -torch.inf).topk(min(k_aux, len(dead)), sorted=False).indices
+    return -(alignments.gather(-1, chosen).float() * dead[chosen]).sum(-1) / k_aux

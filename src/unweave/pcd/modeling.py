@@ -1,0 +1,126 @@
+"""The PCD: the subject's activations become concepts, and a LoRA decoder answers from those alone."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from peft import LoraConfig, inject_adapter_in_model
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.pytorch_utils import Conv1D
+
+from unweave.core.modeling import UnweaveModel
+from unweave.core.probing import check_writable
+from unweave.core.speed import plain
+from unweave.pcd.configuration import PCDConfig
+from unweave.pcd.data import Batch
+from unweave.pcd.encoder import ConceptEncoder, Encoded
+from unweave.pcd.explain import explain
+
+
+class PCDOutput(NamedTuple):
+    loss: Float[Tensor, ""]
+    concepts: Encoded | None
+
+
+class PCDForConditionalExplanation(UnweaveModel):
+    """A Predictive Concept Decoder. The subject and the decoder share one copy of the weights."""
+
+    config_class = PCDConfig
+    card_title = "A Predictive Concept Decoder"
+    card_snippet = 'print(model.explain("I keep bees. What should I plant?", "What is this about?").answer)'
+
+    def __init__(
+        self, config: PCDConfig, subject: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None
+    ) -> None:
+        super().__init__(config, subject, tokenizer)
+        config.fit_to(self.subject)
+        check_writable(self.subject)
+        self.encoder = ConceptEncoder(config, self.subject.width).to(self.subject.device)
+        self.decoder = self.subject.twin()
+        adapted = self.decoder.matrices(config.lora_modules)
+        lora = LoraConfig(
+            r=config.lora_rank,
+            lora_alpha=config.lora_alpha,
+            lora_dropout=config.lora_dropout,
+            target_modules=list(adapted),
+            fan_in_fan_out=all(isinstance(layer, Conv1D) for layer in adapted.values()),
+        )
+        inject_adapter_in_model(lora, self.decoder.lm)
+        for weight in self._lora().values():
+            weight.data = weight.data.float()
+        self._dropouts = [m for name, m in self.decoder.named_modules() if ".lora_dropout." in name]
+        starts = (tokenizer.bos_token_id, tokenizer.eos_token_id) if tokenizer else ()
+        self.start_id: int = next((id for id in starts if id is not None), 0)
+
+    def train(self, mode: bool = True) -> Any:
+        """Only the LoRA's dropout depends on the mode."""
+        self.training = mode
+        for dropout in self._dropouts:
+            dropout.training = mode
+        return self
+
+    def _lora(self) -> dict[str, Tensor]:
+        return {name: weight for name, weight in self.decoder.lm.named_parameters() if ".lora_" in name}
+
+    def own_weights(self) -> dict[str, Tensor]:
+        encoder = self.encoder.state_dict(prefix="encoder.", keep_vars=True)
+        return encoder | {f"decoder.{name}": weight for name, weight in self._lora().items()}
+
+    def blocks(self) -> list[nn.Module]:
+        return self.subject.blocks + self.decoder.blocks
+
+    @torch.no_grad()
+    def read(
+        self, input_ids: Int[Tensor, "batch seq"], positions: Int[Tensor, "batch read"]
+    ) -> Float[Tensor, "batch read width"]:
+        """The subject's residual stream at `read_layer`, at the given positions of right-padded rows."""
+        stream = self.subject.residual(self.config.read_layer, input_ids)
+        return stream.take_along_dim(positions.to(stream.device)[..., None], dim=1)
+
+    def encode(self, activations: Float[Tensor, "*tokens width"]) -> tuple[Tensor, Encoded | None]:
+        """The vectors that the decoder gets, and the concepts that they are made of."""
+        a = self.encoder.normalize(activations)
+        if not self.config.bottleneck:
+            return self.encoder.bypass(a), None
+        concepts = self.encoder(a)
+        return self.encoder.embed(concepts.indices, concepts.values), concepts
+
+    def writing(
+        self,
+        vectors: Float[Tensor, "batch read width"],
+        mask: Bool[Tensor, "batch read"],
+        starts: Int[Tensor, " batch"] | None = None,
+    ) -> contextlib.AbstractContextManager[None]:
+        """Put `vectors` in the decoder's placeholders, which begin at `starts` (by default, position 1)."""
+
+        def write(stream: Tensor) -> Tensor:
+            first = 1 if starts is None else starts.to(stream.device)[:, None]
+            slot = (torch.arange(stream.shape[1], device=stream.device) - first).expand(len(stream), -1)
+            nearest = slot.clamp(0, mask.shape[1] - 1)
+            filled = (slot == nearest) & mask.to(stream.device).gather(1, nearest)
+            written = vectors.to(stream).take_along_dim(nearest[..., None], dim=1)
+            return torch.where(filled[..., None], written, stream)
+
+        return self.decoder.editing(self.config.write_layer, write)
+
+    def answer_loss(self, vectors: Float[Tensor, "batch read width"], batch: Batch) -> Float[Tensor, ""]:
+        """L = −(1/n) Σ_t log p_D(s_t | s_<t, a'), averaged over the rows."""
+        with self.writing(vectors, batch["read_mask"]):
+            states = self.decoder(batch["decoder_input_ids"]).flatten(0, 1)
+        chosen = states.index_select(0, batch["target_positions"].to(states.device))
+        losses = self.decoder.head.cross_entropy(chosen, batch["target_ids"])
+        return (losses * batch["target_weights"].to(losses.device)).sum()
+
+    def forward(self, batches: Mapping[str, Batch]) -> dict[str, PCDOutput]:
+        """The loss and the concepts of each named batch. DDP needs all of a step's passes in one call."""
+        outputs = {}
+        for name, batch in batches.items():
+            with contextlib.nullcontext() if name == "suffix" else plain():
+                vectors, concepts = self.encode(self.read(batch["input_ids"], batch["read_positions"]))
+                outputs[name] = PCDOutput(self.answer_loss(vectors, batch), concepts)
+        return outputs
+
+    explain = explain

@@ -1,0 +1,1 @@
+"""Stochastic and adversarial parameter decomposition."""

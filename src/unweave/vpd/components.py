@@ -1,0 +1,98 @@
+"""One matrix as rank-one subcomponents: W = (VU)ᵀ + Δ."""
+
+from collections.abc import Callable, Mapping
+from contextvars import ContextVar
+from typing import Literal
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.pytorch_utils import Conv1D
+
+from unweave.core.speed import fusible
+
+Side = Literal["input", "output"]
+
+# What each matrix computes in the current pass. One that is not listed is the subject's own.
+OVERRIDES: ContextVar[Mapping[str, Callable[[Tensor], Tensor]]] = ContextVar("overrides")
+
+
+def weight_of(layer: nn.Module) -> Float[Tensor, "d_out d_in"]:
+    return layer.weight.T if isinstance(layer, Conv1D) else layer.get_parameter("weight")
+
+
+@fusible
+def masked_linear(
+    x: Float[Tensor, "batch seq d_in"],
+    W: Float[Tensor, "d_out d_in"],
+    bias: Float[Tensor, " d_out"] | None,
+    V: Float[Tensor, "d_in C"],
+    U: Float[Tensor, "C d_out"],
+    mask: Float[Tensor, "batch seq C"],
+    delta_mask: Float[Tensor, "batch seq"] | None,
+) -> Float[Tensor, "batch seq d_out"]:
+    """(xV ⊙ m)U + r·xΔᵀ. Since xΔᵀ = xWᵀ − xVU, this is (xV ⊙ (m − r))U + r·xWᵀ, and Δ is never built."""
+    x = x.to(V.dtype)
+    if delta_mask is None:
+        return F.linear((x @ V) * mask, U.T, bias)
+    r = delta_mask[..., None]
+    return torch.addcmul(F.linear((x @ V) * (mask - r), U.T, bias), r, F.linear(x, W))
+
+
+class DecomposedLinear(nn.Module):
+    """Stands in for a linear layer of the subject."""
+
+    def __init__(self, name: str, layer: nn.Module, size: int) -> None:
+        super().__init__()
+        self.name, self.layer = name, layer
+        d_out, d_in = self.W.shape
+        self.V = nn.Parameter(torch.randn(d_in, size, device=self.W.device) * d_in**-0.5)
+        self.U = nn.Parameter(torch.randn(size, d_out, device=self.W.device) * size**-0.5)
+
+    @property
+    def W(self) -> Float[Tensor, "d_out d_in"]:
+        return weight_of(self.layer)
+
+    def forward(self, x: Tensor) -> Tensor:
+        return OVERRIDES.get({}).get(self.name, self.layer)(x)
+
+    @torch.no_grad()
+    def start_exact(self, side: Side) -> None:
+        """Make VU equal to W, if C is at least W's smaller dimension.
+
+        With a subcomponent to spare for each neuron or head channel on `side`, each starts as one of them.
+        With fewer, one factor is a random orthonormal frame and the other is W projected on it.
+        """
+        W, size, device = self.W.float(), len(self.U), self.W.device
+        if size < W.shape[side == "input"]:
+            side = "input" if W.shape[1] <= W.shape[0] else "output"
+            width = min(W.shape)
+            frame = torch.linalg.qr(torch.randn(max(size, width), min(size, width), device=device)).Q
+            basis = frame if size >= width else frame.T
+            slices = basis @ (W.T if side == "input" else W)
+        else:
+            rows = W.T if side == "input" else W
+            unit = torch.arange(size, device=device) % len(rows)
+            # A unit with several subcomponents shares each entry of its slice among them at random.
+            shares = torch.rand(size, rows.shape[1], device=device) + 1e-3
+            shares /= torch.zeros_like(rows).index_add(0, unit, shares)[unit]
+            basis, slices = F.one_hot(unit, len(rows)).float(), rows[unit] * shares
+        balance = (slices.norm(dim=1) / basis.norm(dim=1)).sqrt().clamp(min=1e-6)[:, None]
+        basis, slices = basis * balance, slices / balance
+        self.V.copy_((basis if side == "input" else slices).T)
+        self.U.copy_(slices if side == "input" else basis)
+
+
+def unit_sides(layers: Mapping[str, nn.Module], width: int) -> dict[str, Side]:
+    """Which side of each matrix has neurons or head channels, as opposed to the residual stream.
+
+    Of several square matrices in one module, the last is taken to write to the stream. A wrong guess only
+    slows training: the start is exact on either side.
+    """
+    shapes = {name: tuple(weight_of(layer).shape) for name, layer in layers.items()}
+    last_square = {name.rpartition(".")[0]: name for name, shape in shapes.items() if shape == (width, width)}
+    return {
+        name: "input" if d_out == width and (d_in != width or name in last_square.values()) else "output"
+        for name, (d_out, d_in) in shapes.items()
+    }

@@ -1,0 +1,123 @@
+"""Gates predict z, from which each subcomponent's importance at each token is g = clamp(z, 0, 1)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unweave.core.speed import compute_dtype, fusible, recomputed
+
+LEAK = 0.01
+ROPE_BASE = 10_000
+
+
+class _Importance(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, z: Tensor) -> Tensor:
+        ctx.save_for_backward(z)
+        return z.clamp(0, 1)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        (z,) = ctx.saved_tensors
+        return torch.where(z <= 0, LEAK * grad.clamp(max=0), grad * (z <= 1))
+
+
+@fusible
+def importance(z: Tensor, leaky: bool = False) -> Tensor:
+    """g = clamp(z, 0, 1). Below 0, only a gradient that would raise z gets through, times 0.01.
+
+    With `leaky`, as in SPD, g itself has a slope of 0.01 below 0.
+    """
+    return F.leaky_relu(z, LEAK).clamp(max=1) if leaky else _Importance.apply(z)
+
+
+def penalized_importance(z: Tensor) -> Tensor:
+    """ĝ = clamp(z, 0, 1) with a slope of 0.01 above 1, so that the penalty can always pull z back."""
+    return z.relu() - (1 - LEAK) * (z - 1).relu()
+
+
+@fusible
+def _scalar_mlps(a: Tensor, w_in: Tensor, b_in: Tensor, w_out: Tensor, b_out: Tensor) -> Tensor:
+    """One hidden unit at a time: all together would take `width` times the memory of a, and be slower."""
+    z = b_out
+    for w, b, v in zip(w_in, b_in, w_out, strict=True):
+        z = torch.addcmul(z, v, F.gelu(torch.addcmul(b, a, w)))
+    return z
+
+
+class MLPGate(nn.Module):
+    """z_c = MLP_c(a_c): each subcomponent has a one-layer MLP on its own inner activation a = xV."""
+
+    def __init__(self, sizes: Sequence[int], width: int) -> None:
+        super().__init__()
+        self.sizes, total = list(sizes), sum(sizes)
+        self.w_in = nn.Parameter(torch.randn(width, total) * 2**0.5)
+        self.b_in = nn.Parameter(torch.zeros(width, total))
+        self.w_out = nn.Parameter(torch.randn(width, total) * width**-0.5)
+        self.b_out = nn.Parameter(torch.zeros(total))
+
+    def forward(self, inputs: Sequence[Tensor], Vs: Sequence[Tensor], mask: Tensor | None) -> Tensor:
+        dtype, device = compute_dtype(self.w_in), self.w_in.device
+        weights = [w.to(dtype).split(self.sizes, -1) for w in (self.w_in, self.b_in, self.w_out, self.b_out)]
+        parts = zip(inputs, Vs, *weights, strict=True)
+        return torch.cat(
+            [recomputed(_scalar_mlps, (x.to(V) @ V).to(device, dtype), *w) for x, V, *w in parts], -1
+        )
+
+
+def _rms(x: Tensor) -> Tensor:
+    return F.rms_norm(x, x.shape[-1:], eps=1e-6)
+
+
+def _rotate(x: Float[Tensor, "... seq head"]) -> Tensor:
+    """Rotary positions. They are relative, so padding on the left changes nothing."""
+    half = x.shape[-1] // 2
+    speeds = ROPE_BASE ** (-torch.arange(half, device=x.device) / half)
+    angles = torch.arange(x.shape[-2], device=x.device)[:, None] * speeds
+    cos, sin, (a, b) = angles.cos().to(x.dtype), angles.sin().to(x.dtype), x.chunk(2, dim=-1)
+    return torch.cat([a * cos - b * sin, a * sin + b * cos], dim=-1)
+
+
+class _Block(nn.Module):
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.heads = heads
+        self.qkv = nn.Linear(width, 3 * width, bias=False)
+        self.out = nn.Linear(width, width, bias=False)
+        self.up = nn.Linear(width, 4 * width)
+        self.down = nn.Linear(4 * width, width)
+
+    def forward(self, x: Tensor, visible: Tensor | None, causal: bool) -> Tensor:
+        q, k, v = self.qkv(_rms(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
+        mixed = F.scaled_dot_product_attention(_rotate(q), _rotate(k), v, visible, is_causal=causal)
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.down(F.gelu(self.up(_rms(x))))
+
+
+class TransformerGate(nn.Module):
+    """One transformer reads every matrix's normalised input and predicts every z."""
+
+    def __init__(self, d_in: int, total: int, width: int, layers: int, heads: int, causal: bool) -> None:
+        super().__init__()
+        self.causal = causal
+        self.read = nn.Linear(d_in, width)
+        self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(layers))
+        self.write = nn.Linear(width, total)
+
+    def forward(self, inputs: Sequence[Tensor], Vs: Sequence[Tensor], mask: Tensor | None) -> Tensor:
+        weight = self.read.weight
+        x = self.read(
+            torch.cat([_rms(x.float()).to(weight.device, compute_dtype(weight)) for x in inputs], -1)
+        )
+        x, visible = x.float(), None
+        if mask is not None:
+            itself = torch.eye(x.shape[1], dtype=torch.bool, device=x.device)
+            visible = mask.to(x.device).bool()[:, None, None] | itself
+            visible = visible.tril() if self.causal else visible
+        for block in self.blocks:
+            x = block(x, visible, self.causal and visible is None)
+        return self.write(x)

@@ -1,0 +1,84 @@
+"""Masks, and the KL divergence that each one causes on a batch."""
+
+import copy
+from typing import NamedTuple, Self
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor
+
+from unweave.core.speed import fusible
+from unweave.vpd.gates import importance
+from unweave.vpd.modeling import Masks, VPDDecomposition
+
+
+class Sources(NamedTuple):
+    """Where in its allowed range each mask lies: r in [0, 1]. Batch and sequence may each be shared."""
+
+    subcomponents: Float[Tensor, "#batch #seq total"]
+    deltas: Float[Tensor, "#batch #seq matrices"]
+
+    @classmethod
+    def uniform(
+        cls, model: VPDDecomposition, rows: int, tokens: int, generator: torch.Generator | None = None
+    ) -> Self:
+        device = generator.device if generator else model.subject.device
+        sizes = sum(model.sizes.values()), len(model.sizes)
+        draws = (torch.rand(rows, tokens, size, generator=generator, device=device) for size in sizes)
+        return cls(*(draw.to(model.subject.device) for draw in draws))
+
+
+@fusible
+def mask_between(g: Tensor, r: Tensor) -> Tensor:
+    """m = g + (1 − g)r: an important subcomponent stays, and the source decides about the rest."""
+    return torch.addcmul(g, 1 - g, r.to(g.dtype))
+
+
+def random_subsets(model: VPDDecomposition, rows: int, tokens: int) -> Bool[Tensor, "batch seq matrices"]:
+    """For each token, k uniform from 1 to the number of matrices, then k matrices at random."""
+    count, device = len(model.sizes), model.subject.device
+    k = torch.randint(1, count + 1, (rows, tokens, 1), device=device)
+    return torch.rand(rows, tokens, count, device=device).argsort(-1) < k
+
+
+class Trial:
+    """One batch, with what all its masked passes share: the subject's side of the KL, g, and U and V."""
+
+    def __init__(
+        self,
+        model: VPDDecomposition,
+        input_ids: Int[Tensor, "batch seq"],
+        use_delta: bool,
+        leaky: bool = False,
+    ) -> None:
+        self.model, self.input_ids, self.use_delta = model, input_ids, use_delta
+        states, inputs = model.clean_pass(input_ids)
+        self.target = model.subject.head.target(states)
+        self.z = model.gate_values(inputs)
+        self.g = importance(self.z, leaky)
+        self.factors = model.factors()
+
+    def detached(self) -> Self:
+        """For an adversary's search, which needs no gradients of weights."""
+        twin = copy.copy(self)
+        twin.g = self.g.detach()
+        twin.factors = {name: (V.detach(), U.detach()) for name, (V, U) in self.factors.items()}
+        return twin
+
+    def masks(
+        self, sources: Sources, subset: Tensor | None = None
+    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+        """m and r_Δ by matrix. Outside `subset`, both are 1, which is the matrix itself."""
+        masks = self.model.split(mask_between(self.g, sources.subcomponents))
+        deltas = sources.deltas.to(self.g.dtype) if self.use_delta else None
+        if subset is not None:
+            masks = {
+                name: torch.where(subset[..., i, None], m, 1) for i, (name, m) in enumerate(masks.items())
+            }
+            deltas = torch.where(subset, 0 if deltas is None else deltas, 1)
+        return masks, {} if deltas is None else dict(zip(masks, deltas.unbind(-1), strict=True))
+
+    def kl(self, masks: Masks, delta_masks: Masks) -> Float[Tensor, ""]:
+        """KL(subject ‖ masked), a mean over tokens."""
+        states = self.model.masked_pass(self.input_ids, masks, delta_masks, self.factors)
+        return self.model.subject.head.kl(self.target, states).mean()
