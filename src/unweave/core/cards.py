@@ -23,7 +23,7 @@ def write_card(
     existing = folder / "README.md"
     if existing.exists() and MARK.encode() not in existing.read_bytes():
         return
-    subject = public_name(config.subject or "an unnamed model")
+    subject = public_name(config.subject_id or "an unnamed model")
     data = ModelCardData(
         library_name="unweave",
         base_model=subject if config.subject_revision else None,

@@ -14,7 +14,7 @@ class UnweaveConfig(PreTrainedConfig):
     """Base of `PCDConfig` and `VPDConfig`. The model fills in the subject's fields."""
 
     format_version: int = FORMAT_VERSION
-    subject: str | None = None
+    subject_id: str | None = None
     subject_revision: str | None = None
     subject_dtype: str | None = None
     subject_fingerprint: str | None = None

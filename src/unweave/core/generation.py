@@ -5,11 +5,14 @@ These loops skip the subject's generation config, so results don't depend on its
 
 import contextlib
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
+from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
+from transformers.cache_utils import DynamicLayer
 
 from unweave.core.subject import Subject
 
@@ -20,6 +23,21 @@ def pad(rows: Rows, side: str = "right") -> tuple[Int[Tensor, "batch seq"], Tens
     """Ragged rows as one tensor, and the mask of their real entries."""
     ids = pad_sequence([torch.tensor(row, dtype=torch.long) for row in rows], True, -1, side)
     return ids.clamp(min=0), ids >= 0
+
+
+class _ReservedLayer(DynamicLayer):
+    """A cache layer with room set aside, since growing by one token otherwise copies all the others."""
+
+    def __init__(self, filled: DynamicLayer, room: int) -> None:
+        vars(self).update(vars(filled))
+        self.stores = [F.pad(held, (0, 0, 0, room)) for held in (filled.keys, filled.values)]
+
+    def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
+        start = self.get_seq_length()
+        for store, new in zip(self.stores, (keys, values), strict=True):
+            store[..., start : start + new.shape[-2], :] = new
+        self.keys, self.values = (store[..., : start + keys.shape[-2], :] for store in self.stores)
+        return self.keys, self.values
 
 
 class Prefill:
@@ -38,6 +56,9 @@ class Prefill:
     ) -> Iterator[Int[Tensor, " batch"]]:
         """Each row's next token, up to `limit` times: greedy, or drawn from the top 64 with `generator`."""
         self.subject.check_length(self.mask.shape[1] + limit - 1, "The prompt with its new tokens")
+        for i, layer in enumerate(self.cache.layers):
+            if type(layer) is DynamicLayer and layer.get_seq_length():
+                self.cache.layers[i] = _ReservedLayer(layer, limit)
         for step in range(limit):
             logits = self.subject.head.scores(self.state)
             logits[:, list(banned)] = -torch.inf
@@ -49,7 +70,7 @@ class Prefill:
                 tokens = top.indices.gather(1, drawn.to(logits.device)).squeeze(1)
             yield tokens
             if step + 1 < limit:
-                self.mask = torch.nn.functional.pad(self.mask, (0, 1), value=True)
+                self.mask = F.pad(self.mask, (0, 1), value=True)
                 self.state = self.subject(tokens[:, None], self.mask, self.cache)[:, -1]
 
     def generate(

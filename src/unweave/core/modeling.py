@@ -82,7 +82,7 @@ class UnweaveModel(PreTrainedModel):
         config = cls.config_class(**options)
         if isinstance(subject, str | os.PathLike):
             loading = cls.subject_defaults | loading
-        model, tokenizer, config.subject, config.subject_revision = load_subject(
+        model, tokenizer, config.subject_id, config.subject_revision = load_subject(
             subject, tokenizer, revision or config.subject_revision, **loading
         )
         return cls(config, model, tokenizer).eval()
@@ -118,8 +118,8 @@ class UnweaveModel(PreTrainedModel):
         loaded = load_subject(subject, tokenizer, revision, **hub, **loading)
         with torch.random.fork_rng(devices=[]):
             model = cls(config, loaded.model, loaded.tokenizer)
-        if loaded.name and (config.subject is None or config.subject_revision is None):
-            config.subject, config.subject_revision = loaded.name, loaded.revision
+        if loaded.name and (config.subject_id is None or config.subject_revision is None):
+            config.subject_id, config.subject_revision = loaded.name, loaded.revision
         model.load_own_weights(weights)
         if run := cached_file(checkpoint, RUN_NAME, _raise_exceptions_for_missing_entries=False, **place):
             model.run = json.loads(Path(run).read_text(encoding="utf-8"))
@@ -129,7 +129,7 @@ class UnweaveModel(PreTrainedModel):
         if not same_weights(config.subject_fingerprint or "", self._fingerprint):
             raise ValueError(
                 f"This checkpoint was trained on different subject weights than those of "
-                f"{self.subject.lm.name_or_path!r}. Its subject was {config.subject!r}. Give the original, or "
+                f"{self.subject.lm.name_or_path!r}. Its subject was {config.subject_id!r}. Give the original, or "
                 "a copy of it, as `subject`."
             )
 
@@ -137,8 +137,8 @@ class UnweaveModel(PreTrainedModel):
         """Every tensor that the method adds to the subject."""
         raise NotImplementedError
 
-    def blocks(self) -> list[nn.Module]:
-        """The blocks that run in training."""
+    def running(self) -> list[Subject]:
+        """Which of the subject and its twin run in training."""
         raise NotImplementedError
 
     def load_own_weights(self, file: str | os.PathLike[str]) -> None:
@@ -172,9 +172,9 @@ class UnweaveModel(PreTrainedModel):
     ) -> Any:
         """Upload the checkpoint, with local paths cut to their last part. `commit` goes to `upload_folder`."""
         config, run = copy.deepcopy(self.config), copy.deepcopy(self.run)
-        if config.subject and (name := public_name(config.subject)) != config.subject:
-            _subject_note(config).write_text(config.subject, encoding="utf-8")
-            config.subject = name
+        if config.subject_id and (name := public_name(config.subject_id)) != config.subject_id:
+            _subject_note(config).write_text(config.subject_id, encoding="utf-8")
+            config.subject_id = name
         for stage in run.get("stages", []):
             stage |= {key: public_name(value) for key, value in stage.items() if isinstance(value, str)}
         api = HfApi(token=token)
@@ -226,15 +226,15 @@ def _subject_note(config: UnweaveConfig) -> Path:
 
 
 def _locate_subject(config: UnweaveConfig) -> str:
-    if config.subject_revision and config.subject:
-        return config.subject
+    if config.subject_revision and config.subject_id:
+        return config.subject_id
     note = _subject_note(config)
-    for place in (config.subject, note.exists() and note.read_text(encoding="utf-8")):
+    for place in (config.subject_id, note.exists() and note.read_text(encoding="utf-8")):
         if place and Path(place).is_dir():
             return place
-    if config.subject and not Path(config.subject).is_absolute() and "/" in config.subject:
-        return config.subject
+    if config.subject_id and not Path(config.subject_id).is_absolute() and "/" in config.subject_id:
+        return config.subject_id
     raise FileNotFoundError(
-        f"This checkpoint's subject, {config.subject or 'a model made in memory'}, is not on the Hub and was "
+        f"This checkpoint's subject, {config.subject_id or 'a model made in memory'}, is not on the Hub and was "
         "not found here. Give a copy of it as `subject`."
     )

@@ -32,7 +32,14 @@ def sample_corpus(model: "UnweaveModel", split: str, count: int, length: int) ->
     subject = model.subject.for_generation() if missing else model.subject
     for index, file in tqdm(missing, f"Sampling {split} text", unit="batch") if missing else ():
         draft = file.with_suffix(f".{os.getpid()}")
-        save_file({"ids": _sample(subject, model.chat if model.tokenizer else None, 2 * index + (split == "eval"), length)}, draft)
+        save_file(
+            {
+                "ids": _sample(
+                    subject, model.chat if model.tokenizer else None, 2 * index + (split == "eval"), length
+                )
+            },
+            draft,
+        )
         draft.replace(file)
     return [row for file in files for row in load_file(file)["ids"]][:count]
 

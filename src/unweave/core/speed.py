@@ -11,12 +11,17 @@ import os
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any, ParamSpec, TypeVar
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
 from transformers.pytorch_utils import Conv1D
+
+from unweave.core.attention import implementation_for
+
+if TYPE_CHECKING:
+    from unweave.core.subject import Subject
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -100,7 +105,8 @@ class FastPath:
     checkpoint_blocks: bool = False
 
     @contextlib.contextmanager
-    def applied(self, blocks: list[nn.Module]) -> Iterator[None]:
+    def applied(self, subjects: list["Subject"]) -> Iterator[None]:
+        blocks = [block for subject in subjects for block in subject.blocks]
         with contextlib.ExitStack() as undo:
 
             def swap(owner: Any, name: str, value: Any) -> None:
@@ -116,6 +122,8 @@ class FastPath:
                 undo.enter_context(torch._dynamo.config.patch(recompile_limit=64))
             if self.dtype:
                 self._cast_frozen_weights(blocks, swap)
+                for subject in subjects:
+                    swap(subject.lm.config, "_attn_implementation", implementation_for(subject.lm))
             for block in blocks:
                 forward = block.forward
                 if self.backend and self.compile_blocks and "forward" not in vars(block):

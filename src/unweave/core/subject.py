@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
+from unweave.core.attention import implementation_for
 from unweave.core.head import Head
 from unweave.core.speed import BF16_WIDTH, has_fast_bf16, holding
 
@@ -75,7 +76,9 @@ def _sharing_weights(module: nn.Module, share: Callable[[nn.Parameter], nn.Param
 
 def _frozen(weight: nn.Parameter, dtype: torch.dtype | None = None) -> nn.Parameter:
     """A parameter of our own, so that freezing or moving it leaves the user's model alone."""
-    return nn.Parameter(weight.data.to(dtype), requires_grad=False) if type(weight) is nn.Parameter else weight
+    return (
+        nn.Parameter(weight.data.to(dtype), requires_grad=False) if type(weight) is nn.Parameter else weight
+    )
 
 
 class Subject(nn.Module):
@@ -151,7 +154,9 @@ class Subject(nn.Module):
         """A copy in bfloat16 where that is faster. For writing text in bulk, where rounding does no harm."""
         if not has_fast_bf16(self.device) or self.width < BF16_WIDTH:
             return self
-        return _sharing_weights(self, lambda w: _frozen(w, torch.bfloat16) if w.dtype == torch.float32 else w)
+        twin = _sharing_weights(self, lambda w: _frozen(w, torch.bfloat16) if w.dtype == torch.float32 else w)
+        twin.lm.config._attn_implementation = implementation_for(twin.lm)
+        return twin
 
     def train(self, mode: bool = True) -> Self:
         """The subject's own dropout stays off."""

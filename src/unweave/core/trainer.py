@@ -139,7 +139,7 @@ class UnweaveTrainer(Trainer):
             set_seed(args.seed + args.process_index)  # ranks must draw different masks
             self.fast_path = self._choose_fast_path()
             with self._fast:
-                self._fast.enter_context(self.fast_path.applied(model.blocks()))
+                self._fast.enter_context(self.fast_path.applied(model.running()))
                 return super().train(checkpoint and str(checkpoint), **kwargs)
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
@@ -174,7 +174,9 @@ class UnweaveTrainer(Trainer):
 
     def _choose_fast_path(self) -> FastPath:
         args, subject = self.args, self.model.subject
-        bf16 = args.bf16 if args.bf16 is not None else has_fast_bf16(args.device) and subject.width >= BF16_WIDTH
+        bf16 = (
+            args.bf16 if args.bf16 is not None else has_fast_bf16(args.device) and subject.width >= BF16_WIDTH
+        )
         compiling = args.torch_compile
         if compiling is None:
             rows = args.max_steps * args.gradient_accumulation_steps * args.per_device_train_batch_size
@@ -256,7 +258,7 @@ class UnweaveTrainer(Trainer):
             model.eval()
             model.run["metrics"] = found = self.held_out_metrics(model, self.args, corpus)
         if self.is_in_train:
-            self._fast.enter_context(self.fast_path.applied(model.blocks()))
+            self._fast.enter_context(self.fast_path.applied(model.running()))
         found = found | {"runtime": round(time.perf_counter() - start, 2)}
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in found.items()}
         self.log(dict(metrics))

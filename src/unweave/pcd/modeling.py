@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import torch
 from jaxtyping import Bool, Float, Int
 from peft import LoraConfig, inject_adapter_in_model
-from torch import Tensor, nn
+from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pytorch_utils import Conv1D
 
 from unweave.core.modeling import UnweaveModel
 from unweave.core.probing import check_writable
 from unweave.core.speed import plain
+from unweave.core.subject import Subject
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.data import Batch
 from unweave.pcd.encoder import ConceptEncoder, Encoded
@@ -69,8 +70,8 @@ class PCDForConditionalExplanation(UnweaveModel):
         encoder = self.encoder.state_dict(prefix="encoder.", keep_vars=True)
         return encoder | {f"decoder.{name}": weight for name, weight in self._lora().items()}
 
-    def blocks(self) -> list[nn.Module]:
-        return self.subject.blocks + self.decoder.blocks
+    def running(self) -> list[Subject]:
+        return [self.subject, self.decoder]
 
     @torch.no_grad()
     def read(

@@ -28,7 +28,7 @@ class PCDTrainer(UnweaveTrainer):
         "eval_windows",
         "per_device_eval_batch_size",
     )
-    compile_above = 2e13
+    compile_above = 4e13
     compile_blocks = True
     memory_advice = "or load the subject in 4 bits (--load_in_4bit)"
 

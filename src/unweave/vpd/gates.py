@@ -8,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from unweave.core.attention import attention
 from unweave.core.speed import compute_dtype, fusible, recomputed
 
 LEAK = 0.01
@@ -93,7 +94,7 @@ class _Block(nn.Module):
 
     def forward(self, x: Tensor, visible: Tensor | None, causal: bool) -> Tensor:
         q, k, v = self.qkv(_rms(x)).unflatten(-1, (3, self.heads, -1)).permute(2, 0, 3, 1, 4)
-        mixed = F.scaled_dot_product_attention(_rotate(q), _rotate(k), v, visible, is_causal=causal)
+        mixed = attention(_rotate(q), _rotate(k), v, visible, causal)
         x = x + self.out(mixed.transpose(1, 2).flatten(2))
         return x + self.down(F.gelu(self.up(_rms(x))))
 

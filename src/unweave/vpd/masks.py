@@ -78,6 +78,10 @@ class Trial:
             deltas = torch.where(subset, 0 if deltas is None else deltas, 1)
         return masks, {} if deltas is None else dict(zip(masks, deltas.unbind(-1), strict=True))
 
+    def l0(self) -> Float[Tensor, ""]:
+        """How many subcomponents have g > 0, a mean over tokens."""
+        return self.g.detach().sign().relu_().float().sum(-1).mean()
+
     def kl(self, masks: Masks, delta_masks: Masks) -> Float[Tensor, ""]:
         """KL(subject ‖ masked), a mean over tokens."""
         states = self.model.masked_pass(self.input_ids, masks, delta_masks, self.factors)

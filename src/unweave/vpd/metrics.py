@@ -31,7 +31,7 @@ def decomposition_metrics(
     start = Sources.uniform(model, 1, 1, torch.Generator().manual_seed(0))
     worst = pgd(trials, start, PGD_STEPS, PGD_STEP_SIZE)
     return {
-        "l0": mean(lambda trial: (trial.g > 0).sum(-1).float().mean()),
+        "l0": mean(Trial.l0),
         "subcomponents": sum(model.sizes.values()),
         "kl_importance_masked": mean(lambda trial: trial.kl(model.split(trial.g), {})),
         "kl_unmasked": mean(lambda trial: trial.kl(model.split(torch.ones_like(trial.g)), {})),

@@ -14,7 +14,7 @@ from transformers.pytorch_utils import Conv1D
 from unweave.core.modeling import UnweaveModel
 from unweave.core.settings import refuse_unknown
 from unweave.core.speed import compute_dtype, holding
-from unweave.core.subject import UnsupportedSubjectError, matches
+from unweave.core.subject import Subject, UnsupportedSubjectError, matches
 from unweave.vpd.components import OVERRIDES, DecomposedLinear, masked_linear, unit_sides, weight_of
 from unweave.vpd.configuration import VPDConfig
 from unweave.vpd.gates import MLPGate, TransformerGate, importance
@@ -85,9 +85,9 @@ class VPDDecomposition(UnweaveModel):
         }
         return factors | self.gate.state_dict(prefix="gate.", keep_vars=True)
 
-    def blocks(self) -> list[nn.Module]:
+    def running(self) -> list[Subject]:
         """Only the twin runs in training. The subject's own matrices stay in full precision, for Δ."""
-        return self.masked.blocks
+        return [self.masked]
 
     def split(self, flat: Float[Tensor, "... total"]) -> dict[str, Tensor]:
         """One value for every subcomponent, by matrix."""

@@ -87,7 +87,7 @@ class VPDTrainer(UnweaveTrainer):
             found["frequency"] = losses.frequency_loss(
                 total + batches * (s - s.detach()), batches * rows * length
             )
-        return found | {"l0": torch.count_nonzero(trial.g.detach().relu()) / (rows * length)}
+        return found | {"l0": trial.l0()}
 
     def _p(self) -> Tensor:
         p = (

@@ -1,0 +1,207 @@
+"""Training throughput through `Trainer.train()`, beside the literal implementation in tests/literal.py.
+
+    python benchmarks/throughput.py [--json] [--rows NAME ...] [--set FIELD=VALUE ...]
+
+Each side of each row runs in its own process, on random token ids. The trainer is set up for a run of 10,000
+steps with default settings, and stopped early. Rows for a GPU are skipped without one.
+"""
+
+import argparse
+import json
+import multiprocessing
+import resource
+import statistics
+import sys
+import tempfile
+import time
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from typing import NamedTuple
+
+import torch
+import transformers as tf
+import yaml
+
+import unweave
+from unweave.cli.options import pick, read_recipe
+from unweave.cli.report import Report
+from unweave.core.speed import has_fast_bf16
+
+ROOT = Path(__file__).resolve().parents[1]
+sys.path.insert(0, str(ROOT / "tests"))
+
+from literal import LiteralPCD, LiteralVPD  # noqa: E402
+
+WARMUP_STEPS, LEAST_STEPS, LEAST_SECONDS = 3, 3, 10
+
+
+class Row(NamedTuple):
+    device: str
+    subject: str | tf.PreTrainedConfig  # a config stands for random weights of that shape
+    recipe: str | None  # None for a PCD
+    settings: dict
+    extra: bool = False  # timed only when named
+
+
+def llama(width, mlp, layers, heads, groups, vocab, config=tf.LlamaConfig, **more):
+    shape = {"hidden_size": width, "intermediate_size": mlp, "num_hidden_layers": layers, "vocab_size": vocab}
+    return config(
+        **shape, num_attention_heads=heads, num_key_value_heads=groups, bos_token_id=0, eos_token_id=0, **more
+    )
+
+
+def batch(rows, length=128):
+    return {"per_device_train_batch_size": rows, "sequence_length": length}
+
+
+PYTHIA, SMOL = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
+# Arcee is a Llama with an ungated MLP, like the VPD paper's subject.
+PAPER = llama(768, 3072, 4, 6, 6, 50277, tf.ArceeConfig, hidden_act="gelu_new", tie_word_embeddings=True)
+PAPER_SIZES = {
+    "q_proj": 512,
+    "k_proj": 512,
+    "v_proj": 1024,
+    "o_proj": 1024,
+    "up_proj": 3072,
+    "down_proj": 3584,
+}
+PAPER_GATE = {"gate_width": 2048, "gate_layers": 8, "gate_heads": 16}
+SMALL_SIZES = {"query_key_value": 384, "attention.dense": 128, "dense_h_to_4h": 320, "dense_4h_to_h": 320}
+QWEN = llama(1536, 8960, 28, 12, 2, 151936, tf.Qwen2Config, tie_word_embeddings=True)
+LLAMA = llama(4096, 14336, 32, 32, 8, 128256)
+PCD = {"per_device_train_batch_size": 128, "lora_dropout": 0.05}
+ROWS = {
+    "vpd-4-layer": Row(
+        "cuda", PAPER, "vpd-paper", batch(8, 512) | PAPER_GATE | {"num_subcomponents": PAPER_SIZES}
+    ),
+    "vpd-pythia-14m": Row("cuda", PYTHIA, "vpd-paper", batch(64) | {"num_subcomponents": SMALL_SIZES}),
+    "vpd-pythia-14m-cpu": Row("cpu", PYTHIA, "vpd-paper", batch(4) | {"gate_width": 128, "gate_layers": 2}),
+    "pcd-qwen2.5-1.5b": Row("cuda", QWEN, None, PCD),
+    "pcd-llama-3.1-8b": Row("cuda", LLAMA, None, PCD | {"read_layer": 15}),
+    "pcd-smollm2-135m-cpu": Row("cpu", SMOL, None, {"read_layer": 24}),
+    "spd-pythia-14m-cpu": Row("cpu", PYTHIA, "spd", batch(4), extra=True),
+    "vpd-pgd-pythia-14m-cpu": Row("cpu", PYTHIA, "vpd-pgd", batch(4), extra=True),
+}
+
+
+class Clock(tf.TrainerCallback):
+    def __init__(self, device):
+        self.device, self.times = device, [time.perf_counter()]
+
+    def tick(self):
+        """Note the end of a step, and say whether enough have been timed."""
+        getattr(torch, self.device).synchronize()
+        self.times.append(time.perf_counter())
+        timed = self.times[WARMUP_STEPS:]
+        return len(timed) > LEAST_STEPS and timed[-1] - timed[0] > LEAST_SECONDS
+
+    def on_step_end(self, args, state, control, **kwargs):
+        control.should_training_stop = self.tick()
+
+
+def measure(name, literal, overrides):
+    """Tokens a second, peak memory in GB, and the seconds that the first steps took beyond later ones."""
+    row = ROWS[name]
+    tf.logging.disable_progress_bar()
+    sys.stdout = sys.stderr
+    torch.manual_seed(0)
+    if row.recipe:
+        model_class, trainer_class, literal_class = unweave.VPDDecomposition, unweave.VPDTrainer, LiteralVPD
+        settings = read_recipe(ROOT / "examples" / f"{row.recipe}.yaml") | {"delta_warmup_steps": 0}
+    else:
+        model_class, trainer_class, literal_class = (
+            unweave.PCDForConditionalExplanation,
+            unweave.PCDTrainer,
+            LiteralPCD,
+        )
+        settings = {}
+    settings |= row.settings | overrides | {"max_steps": 10_000, "use_cpu": row.device == "cpu"}
+    bf16 = has_fast_bf16(torch.device(row.device))
+    # A large PCD subject is held in bfloat16. The baseline holds every PCD subject so, as its peer does.
+    half = bf16 and not row.recipe and (literal or not isinstance(row.subject, str))
+    dtype = torch.bfloat16 if half else torch.float32
+    if isinstance(row.subject, str):
+        subject = tf.AutoModelForCausalLM.from_pretrained(row.subject, dtype=dtype, use_kernels=False).to(
+            row.device
+        )
+    else:
+        with torch.device(row.device):
+            subject = tf.AutoModelForCausalLM.from_config(row.subject, dtype=dtype)
+    model = model_class.from_subject(subject, **pick(settings, model_class.config_class))
+
+    with tempfile.TemporaryDirectory() as folder:
+        quiet = {"output_dir": folder, "save_strategy": "no", "disable_tqdm": True}
+        args = trainer_class.args_class(**pick(settings, trainer_class.args_class), **quiet)
+        trainer = trainer_class(model, args, torch.randint(100, 40_000, (1024, 1024)))
+        clock = Clock(row.device)
+        if literal:
+            batches = trainer.corpus.batches(args.per_device_train_batch_size, seed=0)
+            train_literal(literal_class(subject, model), batches, args, clock, bf16)
+        else:
+            trainer.add_callback(clock)
+            trainer.train()
+
+    step = statistics.fmean(
+        b - a for a, b in zip(clock.times[WARMUP_STEPS:-1], clock.times[WARMUP_STEPS + 1 :], strict=True)
+    )
+    tokens = args.per_device_train_batch_size * (args.sequence_length if row.recipe else args.middle_length)
+    cpu_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    peak = torch.cuda.max_memory_allocated() if row.device == "cuda" else cpu_peak
+    return tokens / step, peak / 1e9, clock.times[WARMUP_STEPS] - clock.times[0] - WARMUP_STEPS * step
+
+
+def train_literal(literal, batches, args, clock, bf16):
+    weights = list(literal.weights.values())
+    optimizer = torch.optim.AdamW(weights, args.learning_rate, weight_decay=args.weight_decay)
+    for ids in batches:
+        literal.backward(ids.to(clock.device), args, autocast=bf16)
+        if args.max_grad_norm:
+            torch.nn.utils.clip_grad_norm_(weights, args.max_grad_norm)
+        optimizer.step()
+        optimizer.zero_grad()
+        if clock.tick():
+            return
+
+
+def in_new_process(*arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(measure, *arguments).result()
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument(
+        "--rows", nargs="+", choices=ROWS, default=[name for name in ROWS if not ROWS[name].extra]
+    )
+    parser.add_argument(
+        "--set", nargs="+", default=[], metavar="FIELD=VALUE", help="such as torch_compile=false"
+    )
+    options = parser.parse_args()
+    overrides = {field: yaml.safe_load(value) for field, value in (item.split("=") for item in options.set)}
+
+    rows = []
+    for name in options.rows:
+        if (device := ROWS[name].device) == "cuda" and not torch.cuda.is_available():
+            continue
+        try:
+            speed, memory, start = in_new_process(name, False, overrides)
+            baseline, baseline_memory, _ = in_new_process(name, True, overrides)
+        except torch.OutOfMemoryError:
+            print(f"{name} does not fit this device.", file=sys.stderr)
+            continue
+        figures = {"tokens_per_s": speed, "baseline_tokens_per_s": baseline, "ratio": speed / baseline}
+        more = {"peak_memory_gb": memory, "baseline_peak_memory_gb": baseline_memory, "startup_s": start}
+        rows.append(
+            {"name": name, "device": device}
+            | {key: round(value, 2) for key, value in (figures | more).items()}
+        )
+    print(
+        json.dumps({"rows": rows})
+        if options.json
+        else Report.table({"name": {row.pop("name"): row for row in rows}})
+    )
+
+
+if __name__ == "__main__":
+    main()

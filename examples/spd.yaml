@@ -1,0 +1,24 @@
+# Stochastic Parameter Decomposition (arXiv 2506.20790): random masks only, and no Δ channel.
+# The loss weights are starting points for pythia-14m, not tuned values.
+#   unweave vpd train --config examples/spd.yaml --output_dir runs/spd
+subject: EleutherAI/pythia-14m
+init: random
+gate: mlp
+leaky_masks: true
+use_delta: false
+
+delta_weight: 1.0e+5
+stochastic_weight: 1.0
+layerwise_weight: 1.0
+subset_weight: 0.0
+adversarial_weight: 0.0
+importance_weight: 1.0e-4
+frequency_weight: 0.0
+p_start: 2.0
+p_end: 2.0
+
+muon: false
+learning_rate: 1.0e-3
+max_grad_norm: 0.0
+per_device_train_batch_size: 4
+max_steps: 10000

@@ -1,0 +1,26 @@
+# VPD with a fresh adversary: 20 ascent steps for each batch and token, and SPD's per-subcomponent gates.
+# The loss weights are starting points for pythia-14m, not tuned values.
+#   unweave vpd train --config examples/vpd-pgd.yaml --output_dir runs/vpd-pgd
+subject: EleutherAI/pythia-14m
+init: random
+gate: mlp
+
+delta_weight: 1.0e+5
+stochastic_weight: 0.5
+subset_weight: 0.0
+adversarial_weight: 0.5
+importance_weight: 2.0e-4
+frequency_weight: 1.0e-4
+p_start: 1.0
+p_end: 1.0
+
+adversary: pgd
+adversary_steps: 20
+adversary_lr: 0.1
+adversary_warmup: 0.0
+
+muon: false
+learning_rate: 1.0e-3
+max_grad_norm: 0.0
+per_device_train_batch_size: 4
+max_steps: 10000

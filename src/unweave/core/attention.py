@@ -1,0 +1,57 @@
+"""Attention for bfloat16 on a CPU, where PyTorch's fused kernel is several times slower than two products."""
+
+from typing import Any
+
+import torch
+from jaxtyping import Bool, Float
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedModel
+from transformers.integrations.sdpa_attention import sdpa_attention_forward
+from transformers.masking_utils import sdpa_mask
+
+NAME = "unweave_cpu"
+LONGEST = 1024  # beyond this, storing the scores costs too much memory
+
+
+def _suits(value: Tensor) -> bool:
+    return value.device.type == "cpu" and value.dtype == torch.bfloat16 and value.shape[-2] <= LONGEST
+
+
+def attention(
+    q: Float[Tensor, "batch heads queries head"],
+    k: Float[Tensor, "batch groups keys head"],
+    v: Float[Tensor, "batch groups keys head"],
+    visible: Bool[Tensor, "#batch 1 queries keys"] | None,
+    causal: bool,
+    scale: float | None = None,
+) -> Float[Tensor, "batch heads queries head"]:
+    """As `scaled_dot_product_attention`. Heads that share keys are multiplied together."""
+    if not _suits(v):
+        return F.scaled_dot_product_attention(q, k, v, visible, is_causal=causal, scale=scale)
+    rows, heads, queries, width = q.shape
+    grouped = (q * (scale or width**-0.5)).to(v.dtype).reshape(rows, k.shape[1], -1, width)
+    scores = grouped @ k.to(v.dtype).mT
+    visible = torch.ones(queries, k.shape[2], dtype=torch.bool).tril() if causal else visible
+    if visible is not None:
+        bias = torch.where(visible, 0.0, torch.finfo(v.dtype).min / 2).to(v.dtype)
+        scores = (scores.view(rows, heads, queries, -1) + bias).view(scores.shape)
+    return (scores.softmax(-1).to(v.dtype) @ v).view(rows, heads, queries, -1)
+
+
+def _forward(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any) -> Any:
+    unusual = any(options.get(name) is not None for name in ("softcap", "position_bias", "s_aux"))
+    if not _suits(v) or unusual or (mask is not None and mask.dtype != torch.bool):
+        return sdpa_attention_forward(module, q, k, v, mask, **options)
+    causal = mask is None and q.shape[2] > 1
+    return attention(q, k, v, mask, causal, options.get("scaling")).transpose(1, 2).contiguous(), None
+
+
+def implementation_for(model: PreTrainedModel) -> str:
+    """This attention where it can stand in for the model's own. Otherwise, the model's own."""
+    own = model.config._attn_implementation
+    return NAME if own == "sdpa" and model.device.type == "cpu" and model.is_backend_compatible() else own
+
+
+AttentionInterface.register(NAME, _forward)
+AttentionMaskInterface.register(NAME, sdpa_mask)

@@ -1,0 +1,123 @@
+import json
+import subprocess
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file
+
+import tiny
+from _unweave_launcher import COMMANDS, main
+from unweave.cli import options, quickstart, training
+from unweave.cli.checkpoints import METHODS
+
+SMALL = {
+    "pcd pretrain": "--num_concepts 32 --k 4 --prefix_length 2 --middle_length 3 --suffix_length 3",
+    "vpd train": "--matrices mlp o_proj --num_subcomponents 40 --gate_width 8 --sequence_length 8",
+}
+
+
+@pytest.fixture
+def unweave(capsys):
+    def run(*words):
+        main([*" ".join(map(str, words)).split(), "--json"])
+        return json.loads(capsys.readouterr().out)
+
+    return run
+
+
+@pytest.fixture
+def data(subject_folder, tmp_path):
+    (tmp_path / "corpus.txt").write_text("\n".join(tiny.texts()))
+    return f"--subject {subject_folder} --dataset {tmp_path / 'corpus.txt'} --output_dir {tmp_path / 'out'}"
+
+
+@pytest.mark.parametrize("command", SMALL)
+def test_train_then_evaluate(unweave, data, command, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(
+        "learning_rate: 1e-4\nmax_steps: 50\neval_strategy: no\nbf16: false\n"
+    )
+    run = command, data, SMALL[command], "--config", tmp_path / "recipe.yaml", "--max_steps 4 --save_steps 2"
+    trained = unweave(*run)
+    settings = json.loads((tmp_path / "out" / "run.json").read_text())["stages"][0]
+    assert (settings["learning_rate"], settings["max_steps"]) == (1e-4, 4)
+    evaluated = unweave("evaluate", tmp_path / "out")
+    assert evaluated.pop("dataset").endswith("corpus.txt") and trained.pop("output_dir")
+    assert evaluated == pytest.approx(trained) and {"suffix_loss_shuffled", "kl_pgd20"} & set(evaluated)
+
+    with pytest.raises(SystemExit, match="holds a finished run"):
+        unweave(*run)
+    weights = load_file(tmp_path / "out" / "model.safetensors")
+    for name in ("config.json", "model.safetensors", "checkpoint-4/trainer_state.json"):
+        (tmp_path / "out" / name).unlink()
+    with pytest.raises(SystemExit, match="seed was 42 and is now 1"):
+        unweave(*run, "--seed 1")
+    unweave(*run)
+    torch.testing.assert_close(load_file(tmp_path / "out" / "model.safetensors"), weights, rtol=0, atol=0)
+    assert unweave(*run, "--seed 1 --overwrite") != trained
+
+
+def test_explain(unweave, subject_folder, tmp_path):
+    model = tiny.pcd(subject_folder)
+    model.save_pretrained(tmp_path)
+    found = unweave(
+        "pcd explain",
+        tmp_path,
+        "apple --system tiger --question Which? --choices a b --boost 3=9 --evidence 2",
+    )
+    talk = [{"role": "system", "content": "tiger"}, {"role": "user", "content": "apple"}]
+    assert found["probabilities"] == model.explain(talk, "Which?", ["a", "b"], boost={3: 9.0}).probabilities
+    assert {"id": 3, "strength": 9.0, "label": None} in found["concepts"][0]["concepts"]
+
+
+def test_quickstart(subject_folder, tmp_path, monkeypatch, capsys):
+    monkeypatch.setitem(quickstart.SHARED, "subject", str(subject_folder))
+    monkeypatch.setattr(quickstart, "PCD_RUN", {"max_steps": 2, "eval_windows": 4})
+    monkeypatch.setattr(
+        quickstart, "VPD_RUN", {"max_steps": 2, "eval_windows": 1, "matrices": ["layers.1.mlp"]}
+    )
+    monkeypatch.chdir(tmp_path)
+    main(["quickstart"])
+    printed = capsys.readouterr().out
+    assert all(word in printed for word in ("suffix_loss_shuffled", "Answer:", "kl_pgd20", "down_proj"))
+
+
+@pytest.mark.parametrize(
+    ("extra", "message"),
+    [
+        ("--lerning_rate 1", "Did you mean '--learning.rate'"),
+        ("--max_steps many", "max_steps can't be 'many'"),
+        ("--k 0", "k must be at least 1"),
+        ("--dataset nowhere.jsonl", "no file or folder"),
+        ("--prefix_length 999", "more than the subject's context"),
+    ],
+)
+def test_mistakes_get_one_line(unweave, data, extra, message):
+    with pytest.raises(SystemExit, match=message):
+        unweave("pcd pretrain", data, extra)
+
+
+@pytest.mark.parametrize("file", sorted(tiny.EXAMPLES.glob("*.yaml")), ids=lambda file: file.stem)
+def test_every_recipe_is_valid(file):
+    model, trainer = METHODS["unweave_pcd" if file.stem.startswith("pcd") else "unweave_vpd"]
+    parser = options.Parser("test", "", ["--config", str(file)])
+    training.add_training_fields(parser, model, trainer)
+    values = parser.values()
+    config = model.config_class(**options.pick(values, model.config_class))
+    args = trainer.args_class(**options.pick(values, trainer.args_class))
+    if file.stem == "vpd-default":
+        assert (config, args) == (model.config_class(), trainer.args_class())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_every_command_has_help(command, capfd):
+    with pytest.raises(SystemExit, match="0"):
+        main([*command.split(), "--help"])
+    assert "--json" in capfd.readouterr().out
+
+
+def test_the_list_of_commands_needs_no_heavy_imports():
+    script = "import sys, _unweave_launcher as u; u.main(['--help']); assert 'torch' not in sys.modules"
+    assert (
+        b"vpd train" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
+    )

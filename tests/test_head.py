@@ -1,0 +1,46 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.testing import assert_close
+
+from unweave.core import head as module
+from unweave.core.attention import attention
+
+
+@given(
+    st.integers(1, 700),
+    st.booleans(),
+    st.sampled_from([1.0, 0.25]),
+    st.sampled_from([None, 3.0]),
+    st.sampled_from([1.0, 100.0]),
+)
+def test_losses_match_the_plain_formulas(vocab, bias, scale, cap, size):
+    torch.manual_seed(vocab)
+    head = module.Head(torch.nn.Linear(8, vocab, bias=bias).requires_grad_(False), scale, cap)
+    h0, h, labels = (
+        size * torch.randn(2, 3, 8),
+        (size * torch.randn(2, 3, 8)).requires_grad_(),
+        torch.randint(vocab, (2, 3)),
+    )
+    p, q = head.logits(h0).log_softmax(-1), head.logits(h).log_softmax(-1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(module, "CPU_CHUNK", 1)
+        found = head.kl(head.target(h0), h), head.cross_entropy(h, labels)
+    for ours, plain in zip(
+        found, ((p.exp() * (p - q)).sum(-1), -q.gather(-1, labels[..., None])[..., 0]), strict=True
+    ):
+        assert_close(ours, plain, rtol=1e-4, atol=1e-5 * size)
+        slopes = (torch.autograd.grad(loss.sum(), h, retain_graph=True) for loss in (ours, plain))
+        assert_close(*slopes, rtol=1e-3, atol=1e-4)
+
+
+@given(st.integers(1, 3), st.integers(1, 3), st.integers(1, 9), st.sampled_from(["causal", "mask", "all"]))
+def test_cpu_attention_matches_pytorchs(groups, sharing, length, kind):
+    torch.manual_seed(length)
+    q, k, v = (torch.randn(2, heads, length, 8).bfloat16() for heads in (groups * sharing, groups, groups))
+    visible = (torch.rand(2, 1, length, length) < 0.5) | torch.eye(length).bool() if kind == "mask" else None
+    expected = torch.nn.functional.scaled_dot_product_attention(
+        q.float(), k.float(), v.float(), visible, is_causal=kind == "causal", scale=0.3, enable_gqa=True
+    )
+    assert_close(attention(q, k, v, visible, kind == "causal", 0.3).float(), expected, rtol=0, atol=0.04)

@@ -1,0 +1,94 @@
+"""Losses and gradients, step by step through the trainers, against the literal implementations."""
+
+import pytest
+import torch
+import transformers
+
+import tiny
+from literal import LiteralPCD, LiteralVPD
+from unweave.cli.options import pick, read_recipe
+from unweave.pcd.arguments import PCDTrainingArguments
+
+
+class Shadow(transformers.TrainerCallback):
+    """Runs the literal implementation on each step's weights, batch and random numbers."""
+
+    def __init__(self, trainer, make_literal):
+        self.trainer, self.make_literal, self.checked = trainer, make_literal, []
+        trainer.add_callback(self)
+
+    def on_train_begin(self, args, state, control, **kwargs):
+        self.literal = self.make_literal()
+        self.batches = self.trainer.corpus.batches(args.per_device_train_batch_size, args.seed)
+
+    def on_step_begin(self, args, state, control, model, **kwargs):
+        for name, weight in self.literal.weights.items():
+            weight.data.copy_(model.own_weights()[name])
+            weight.grad = None
+        with torch.random.fork_rng():
+            step = [state.global_step] if isinstance(self.literal, LiteralVPD) else []
+            self.losses = self.literal.backward(next(self.batches), args, *step)
+
+    def on_pre_optimizer_step(self, args, state, control, model, **kwargs):
+        expected = {name: weight.grad for name, weight in self.literal.weights.items()}
+        tiny.assert_alike({name: model.own_weights()[name].grad for name in expected}, expected, 1e-3)
+
+    def on_log(self, args, state, control, logs, **kwargs):
+        if "loss" in logs:
+            found = {
+                name.removesuffix("_loss"): value for name, value in logs.items() if name.endswith("_loss")
+            }
+            assert found == pytest.approx(
+                {name: loss.item() for name, loss in self.losses.items()}, rel=1e-4, abs=1e-7
+            )
+            self.checked.append(found)
+
+
+def shadowed(model, make_literal, folder, **settings):
+    trainer = tiny.trainer(model, folder, **settings | {"logging_steps": 1, "max_grad_norm": 0.0})
+    shadow = Shadow(trainer, make_literal)
+    trainer.train()
+    assert len(shadow.checked) == 3
+    return shadow
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2"])
+@pytest.mark.parametrize("recipe", tiny.RECIPES)
+def test_vpd(kind, recipe, tmp_path):
+    config, settings = tiny.recipe(recipe)
+    subject = tiny.subject(kind)
+    model = tiny.vpd(subject, **config)
+    tiny.perturb(model.own_weights().values(), 0.05)
+    # At the recipe's weight, the Δ loss would drown the other gradients of U and V.
+    shadow = shadowed(model, lambda: LiteralVPD(subject, model), tmp_path, **settings | {"delta_weight": 1.0})
+    if settings.get("adversary") == "persistent":
+        ours = shadow.trainer.adversary.sources.subcomponents
+        assert (ours - torch.cat(shadow.literal.sources[:-1], -1)).abs().mean() < 1e-5
+
+
+@pytest.mark.parametrize("kind", ["opt", "phi", "granite"])
+def test_vpd_with_other_heads_and_options(kind, tmp_path):
+    subject = tiny.subject(kind)
+    model = tiny.vpd(subject, gate_causal=True, num_subcomponents=7)
+    settings = {
+        "delta_weight": 1.0,
+        "adversary_scope": "row",
+        "use_delta": kind != "opt",
+        "layerwise_weight": 1.0,
+    }
+    shadowed(model, lambda: LiteralVPD(subject, model), tmp_path, **settings)
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2", "phi", "granite"])
+@pytest.mark.parametrize("recipe", ["pcd-paper-llama-3.1-8b", "pcd-qwen2.5-1.5b"])
+def test_pcd(kind, recipe, tmp_path):
+    values = read_recipe(tiny.EXAMPLES / f"{recipe}.yaml")
+    subject = tiny.subject(kind)
+    model = tiny.pcd(
+        subject, normalization=values.get("normalization", "standardize"), write_layer=int(kind == "phi")
+    )
+    settings = pick(values, PCDTrainingArguments) | {"max_steps": 3, "per_device_train_batch_size": 4}
+    settings |= {"dead_after_tokens": 16, "revival_k": 10, "revival_weight": 0.5}
+    shadow = shadowed(model, lambda: LiteralPCD(subject, model), tmp_path, **settings)
+    assert shadow.checked[0]["revival"] == 0 and shadow.checked[2]["revival"] != 0
+    assert torch.equal(model.encoder.idle_tokens, shadow.literal.stats["idle_tokens"])
