@@ -11,11 +11,13 @@ read_layer: 15
 write_layer: 0
 num_concepts: 32768
 k: 16
-normalization: none
+normalize: false
 lora_rank: 16
 lora_alpha: 32
 lora_dropout: 0.05
 
+encoder_warmup_tokens: 0
+encoder_lr_scale: 1.0
 revival_weight: 1.0e-4
 revival_k: 500
 dead_after_tokens: 1000000

@@ -52,7 +52,7 @@ class LiteralPCD:
         with torch.no_grad():
             layers = self.subject.base_model(windows[:, :-suffix], output_hidden_states=True, use_cache=False)
         a = layers.hidden_states[config.read_layer][:, -middle:].float()
-        if config.normalization != "none":
+        if config.normalize:
             a = (a - stats["mean"]) / stats["deviation"]
             a = a / a.square().mean(-1, keepdim=True).sqrt()
 
@@ -63,6 +63,8 @@ class LiteralPCD:
             * torch.zeros_like(dots + b_enc).scatter(-1, top.indices, top.values)
             @ W_emb
         )
+
+        patched = stats["output_mean"] + stats["output_deviation"] * patched
 
         def write(block, inputs):
             h = inputs[0]

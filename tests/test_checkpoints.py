@@ -86,9 +86,7 @@ def test_saving_spares_the_users_files(make, subject_folder, tmp_path):
     assert (tmp_path / "model.safetensors").read_bytes() == good
 
 
-@pytest.mark.parametrize(
-    ("kind", "reason"), [("bert", "attend to later ones"), ("mamba", "cache")]
-)
+@pytest.mark.parametrize(("kind", "reason"), [("bert", "attend to later ones"), ("mamba", "cache")])
 def test_unsupported_subjects_are_refused_by_name(kind, reason, make):
     subject = tiny.subject(kind)
     with pytest.raises(UnsupportedSubjectError, match=f"{type(subject).__name__}.*{reason}"):
@@ -107,7 +105,6 @@ def test_a_model_without_a_head_is_refused(make):
         ({"read_layer": 3}, "at most 2"),
         ({"k": 0}, "at least 1"),
         ({"k": 65}, "more than the 64 concepts"),
-        ({"normalization": "whiten"}, "must be one of"),
     ],
 )
 def test_bad_settings_are_refused(config, message):

@@ -84,9 +84,7 @@ def test_vpd_with_other_heads_and_options(kind, tmp_path):
 def test_pcd(kind, recipe, tmp_path):
     values = read_recipe(tiny.EXAMPLES / f"{recipe}.yaml")
     subject = tiny.subject(kind)
-    model = tiny.pcd(
-        subject, normalization=values.get("normalization", "standardize"), write_layer=int(kind == "phi")
-    )
+    model = tiny.pcd(subject, normalize=values.get("normalize", True), write_layer=int(kind == "phi"))
     settings = pick(values, PCDTrainingArguments) | {"max_steps": 3, "per_device_train_batch_size": 4}
     settings |= {"dead_after_tokens": 16, "revival_k": 10, "revival_weight": 0.5}
     shadow = shadowed(model, lambda: LiteralPCD(subject, model), tmp_path, **settings)

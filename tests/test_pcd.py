@@ -37,12 +37,11 @@ def test_outliers_stay_out_of_the_statistics():
     for activations in (usual, torch.cat([usual, 1000 * usual[:5]])):
         torch.manual_seed(0)
         encoder = ConceptEncoder(PCDConfig(num_concepts=32, k=4), 8)
-        encoder.calibrate(activations, torch.tensor(2.0))
+        encoder.calibrate(activations, 2 * activations)
         results.append(encoder.state_dict())
     assert_close(*results)
-    assert encoder.embed(*encoder(encoder.normalize(usual))[:2]).norm(
-        dim=-1
-    ).median().item() == pytest.approx(2)
+    output = encoder.embed(*encoder(encoder.normalize(usual))[:2])
+    assert (output - 6).square().mean().sqrt().item() == pytest.approx(2, rel=0.05)
 
 
 def test_probabilities_are_the_training_likelihoods(model):

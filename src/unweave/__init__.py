@@ -1,13 +1,15 @@
 """Look inside a Hugging Face language model.
 
-Importing this package registers its models with `AutoConfig` and `AutoModel`.
+Importing this package registers its models with `AutoConfig` and `AutoModel`, and its pipeline.
 """
 
 from transformers import AutoConfig, AutoModel
+from transformers.pipelines import PIPELINE_REGISTRY
 
 from unweave.pcd.arguments import PCDTrainingArguments
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.modeling import PCDForConditionalExplanation
+from unweave.pcd.pipeline import TASK, ConceptExplanationPipeline
 from unweave.pcd.trainer import PCDTrainer
 from unweave.vpd.arguments import VPDTrainingArguments
 from unweave.vpd.configuration import VPDConfig
@@ -28,3 +30,4 @@ __all__ = [
 for _model in (PCDForConditionalExplanation, VPDDecomposition):
     AutoConfig.register(_model.config_class.model_type, _model.config_class)
     AutoModel.register(_model.config_class, _model)
+PIPELINE_REGISTRY.register_pipeline(TASK, ConceptExplanationPipeline, pt_model=AutoModel)

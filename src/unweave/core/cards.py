@@ -16,6 +16,16 @@ def public_name(name: str) -> str:
     return Path(name).name if Path(name).is_absolute() else name
 
 
+def flatten(metrics: dict[str, Any]) -> dict[str, float]:
+    """The plain figures, and those of each row of the `groups` table, as loggers take them."""
+    groups = {
+        f"{group}/{name}": value
+        for group, row in metrics.get("groups", {}).items()
+        for name, value in row.items()
+    }
+    return {name: value for name, value in (metrics | groups).items() if isinstance(value, int | float)}
+
+
 def write_card(
     draft: Path, folder: Path, model: Any, config: UnweaveConfig, run: dict[str, Any], repo_id: str | None
 ) -> None:
@@ -38,7 +48,7 @@ def write_card(
         f"{model.card_snippet}\n```",
     ]
     if metrics := run.get("metrics"):
-        rows = [f"| `{name}` | {value:.4g} |" for name, value in metrics.items()]
+        rows = [f"| `{name}` | {value:.4g} |" for name, value in flatten(metrics).items()]
         parts += ["## Held-out figures", "\n".join(["| metric | value |", "|---|---|", *rows])]
     if run.get("stages"):
         parts += [f"`{RUN_NAME}` holds the training settings."]

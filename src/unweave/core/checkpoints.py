@@ -10,7 +10,7 @@ from transformers.trainer import TRAINER_STATE_NAME
 # Settings that change neither the data that a step sees nor what it computes.
 _FREE = re.compile(
     r"output_dir|run_name|project|report_to|disable_tqdm|resume_from_checkpoint|local_rank|use_cpu|debug"
-    r"|(eval_(?!dataset|split)|save_|logging_|log_|hub_|push_to_hub|dataloader_|ddp_|trackio_|do_).*"
+    r"|(question_split|eval_(?!dataset|split)|save_|logging_|log_|hub_|push_to_hub|dataloader_|ddp_|trackio_|do_).*"
     r"|(torch_compile|(gradient|activation)_checkpointing|per_device_eval).*"
 )
 

@@ -6,7 +6,6 @@ The order of windows depends only on the seed, so ranks can take turns and a res
 import functools
 import itertools
 import math
-import os
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -17,7 +16,7 @@ from jaxtyping import Int
 from torch import Tensor
 
 from unweave.core.arguments import DataArguments
-from unweave.core.files import Document, documents, load_tables
+from unweave.core.files import Document, choose_split, documents, load_splits
 from unweave.core.sampling import sample_corpus
 
 if TYPE_CHECKING:
@@ -34,7 +33,7 @@ def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield chunk
 
 
-def _rank(document: Document) -> float:
+def content_rank(document: Document) -> float:
     """A place in [0, 1) that depends on the content alone, so that duplicates fall on one side of a split."""
     return (
         zlib.crc32(document.encode() if isinstance(document, str) else np.int64(document).tobytes()) / 2**32
@@ -107,7 +106,9 @@ class Corpus:
         elif self.is_sampled:
             texts = self._sample("eval", count)
         elif self.is_stream:
-            kept = (text for text in self._documents(self._train) if _rank(text) < STREAM_HELD_OUT_SHARE)
+            kept = (
+                text for text in self._documents(self._train) if content_rank(text) < STREAM_HELD_OUT_SHARE
+            )
             texts = self._enough(kept, count)
         else:
             texts = self._split[1]
@@ -122,7 +123,7 @@ class Corpus:
         ranks: list[float] = []
         texts: list[np.ndarray] = []
         for chunk in chunks(self._documents(self._train), CHUNK):
-            ranks += map(_rank, chunk)
+            ranks += map(content_rank, chunk)
             texts += self._tokenize(chunk)
         if self._held_out or not texts:
             return texts, []
@@ -136,7 +137,7 @@ class Corpus:
     def _stream(self, seed: int, rank: int, ranks: int) -> Iterator[np.ndarray]:
         for epoch in itertools.count():
             texts = self._documents(self._train)
-            kept = (text for text in texts if self._held_out or _rank(text) >= STREAM_HELD_OUT_SHARE)
+            kept = (text for text in texts if self._held_out or content_rank(text) >= STREAM_HELD_OUT_SHARE)
             found = 0
             for index, chunk in enumerate(chunks(itertools.islice(kept, rank, None, ranks), CHUNK)):
                 windows = Windows(self._tokenize(chunk), self.length, self._separator)
@@ -148,13 +149,7 @@ class Corpus:
     def _tables(self, source: Any, splits: list[str]) -> list[Any]:
         if source is None:
             return []
-        if isinstance(source, Iterator):  # it is read more than once
-            source = list(source)
-        if not isinstance(source, str | os.PathLike | Iterable) and not hasattr(source, "__getitem__"):
-            raise TypeError(
-                f"A dataset is a Hub id, a path, or rows of text or token ids, not {source!r:.80}."
-            )
-        return load_tables(source, self.args.dataset_config, splits, self.args.streaming)
+        return choose_split(load_splits(source, self.args.dataset_config, self.args.streaming), splits)
 
     def _documents(self, tables: list[Any]) -> Iterator[Document]:
         return (document for table in tables for document in documents(table, self.args.text_column))

@@ -25,6 +25,7 @@ READERS: dict[str, dict[str, Any]] = {
 
 # With fewer text files than this, a file is too large a share to hold out, so its passages are the documents.
 FEW_FILES = 20
+SPLIT = re.compile(r"(?:data/)?(train|validation|test)[-_./]")
 PASSAGE = re.compile(r".{1000}[^\n]{0,3000}\S{0,100}\n*|.+", re.DOTALL)
 
 
@@ -37,8 +38,8 @@ def is_local(source: str | os.PathLike[str]) -> bool:
     return False
 
 
-def load_tables(source: Any, config: str | None, splits: Sequence[str], streaming: bool | None) -> list[Any]:
-    """One table for each kind of file in `source`. Of a dataset with splits, the first of `splits` in it."""
+def load_splits(source: Any, config: str | None, streaming: bool | None) -> dict[str, list[Any]]:
+    """Each split's tables, one for each kind of file. A source without splits is all "train"."""
     if isinstance(source, str | os.PathLike):
         import datasets  # takes a second, and lists and token ids don't need it
 
@@ -48,22 +49,42 @@ def load_tables(source: Any, config: str | None, splits: Sequence[str], streamin
         elif (path / "state.json").exists() or (path / "dataset_dict.json").exists():
             source = datasets.load_from_disk(path)
         else:
-            return [_read(files, suffix, bool(streaming)) for suffix, files in _files(path).items()]
+            splits: dict[str, list[Any]] = {}
+            for (split, suffix), files in _files(path).items():
+                splits.setdefault(split, []).append(_read(files, suffix, bool(streaming)))
+            return splits
     if isinstance(source, Mapping):
-        if not (found := [split for split in splits if split in source]):
-            raise ValueError(f"The dataset has no {splits[0]!r} split. It has {list(source)}.")
-        source = source[found[0]]
-    return [source]
+        return {str(name): [table] for name, table in source.items()}
+    if isinstance(source, Iterator):  # it is read more than once
+        source = list(source)
+    if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
+        raise TypeError(f"A dataset is a Hub id, a path, or a collection of rows, not {source!r:.80}.")
+    return {"train": [source]}
 
 
-def _files(path: Path) -> dict[str, list[Path]]:
-    groups: dict[str, list[Path]] = {}
+def choose_split(splits: dict[str, list[Any]], wanted: Sequence[str]) -> list[Any]:
+    for name in wanted:
+        if name in splits:
+            return splits[name]
+    raise ValueError(f"The dataset has no {wanted[0]!r} split. It has {list(splits)}.")
+
+
+def _files(path: Path) -> dict[tuple[str, str], list[Path]]:
+    """Data files by split and ending. A folder has splits if every file's path starts with the name of one."""
+    found = {}
     for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        hidden = any(part.startswith(".") or part == "README.md" for part in file.relative_to(path).parts)
+        inside = file.relative_to(path)
+        hidden = any(part.startswith(".") or part == "README.md" for part in inside.parts)
         if file.suffix.lower() in READERS and not hidden and file.is_file() and file.stat().st_size:
-            groups.setdefault(file.suffix.lower(), []).append(file)
-    if not groups:
+            found[file] = SPLIT.match(inside.as_posix())
+    if not found:
         raise ValueError(f"{path} holds no data. unweave reads files that end in {', '.join(READERS)}.")
+    has_splits = all(found.values())
+    groups: dict[tuple[str, str], list[Path]] = {}
+    for file, split in found.items():
+        groups.setdefault((split[1] if split and has_splits else "train", file.suffix.lower()), []).append(
+            file
+        )
     return groups
 
 

@@ -79,6 +79,10 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
+def gains_from_bf16(subject: "Subject") -> bool:
+    return has_fast_bf16(subject.device) and subject.width >= BF16_WIDTH
+
+
 def has_compiler() -> bool:
     return shutil.which(os.environ.get("CXX", "g++")) is not None
 
@@ -133,6 +137,9 @@ class FastPath:
                 swap(block, "forward", forward)
             yield
 
+    def autocast(self, device: torch.device) -> torch.autocast:
+        return torch.autocast(device.type, self.dtype, enabled=self.dtype is not None)
+
     def _cast_frozen_weights(self, blocks: list[nn.Module], swap: Callable[[Any, str, Any], None]) -> None:
         """Autocast would cast each frozen matrix again in every pass, and peft each input to float32."""
         cast: dict[int, nn.Parameter] = {}
@@ -145,3 +152,14 @@ class FastPath:
                         if weight.data_ptr() not in cast:
                             cast[weight.data_ptr()] = nn.Parameter(weight.to(self.dtype), requires_grad=False)
                         swap(module, name, cast[weight.data_ptr()])
+
+
+@contextlib.contextmanager
+def measuring(subjects: list["Subject"], bf16: bool | None = None) -> Iterator[None]:
+    """bfloat16, by default where it is faster, for figures that rounding barely moves.
+
+    It changes the modules while it lasts, so no other thread may use them.
+    """
+    path = FastPath(torch.bfloat16 if (gains_from_bf16(subjects[0]) if bf16 is None else bf16) else None)
+    with path.applied(subjects), path.autocast(subjects[0].device):
+        yield

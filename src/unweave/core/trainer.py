@@ -17,11 +17,11 @@ from transformers.trainer_utils import TrainOutput
 from transformers.utils import SAFE_WEIGHTS_NAME
 
 from unweave.core.arguments import DEFAULT_STEPS, UnweaveTrainingArguments
-from unweave.core.cards import RUN_NAME
+from unweave.core.cards import RUN_NAME, flatten
 from unweave.core.checkpoints import is_whole, last_checkpoint, refuse_changes, run_settings
 from unweave.core.corpus import Corpus
 from unweave.core.modeling import UnweaveModel
-from unweave.core.speed import BF16_WIDTH, FastPath, has_compiler, has_fast_bf16
+from unweave.core.speed import FastPath, gains_from_bf16, has_compiler
 
 
 class _Batches(IterableDataset[Any]):
@@ -98,21 +98,22 @@ class UnweaveTrainer(Trainer):
         raise NotImplementedError
 
     @staticmethod
-    def held_out_metrics(model: Any, args: Any, corpus: Corpus) -> dict[str, float]:
+    def held_out_metrics(model: Any, args: Any, corpus: Corpus) -> dict[str, Any]:
+        """Plain figures, and tables of them. `unweave evaluate` calls this without a trainer."""
         raise NotImplementedError
+
+    def measure(self, corpus: Corpus) -> dict[str, Any]:
+        return self.held_out_metrics(self.model, self.args, corpus)
 
     def start_run(self, resuming: bool) -> None: ...
 
     def finish_step(self) -> None: ...
 
-    def windows_per_batch(self) -> int:
-        return self.args.per_device_train_batch_size
-
     def batches(self) -> Iterator[Any]:
         """This rank's endless batches. They depend on the seed alone, never on the global RNG."""
         args = self.args
         windows = self.corpus.batches(
-            self.windows_per_batch(), self.data_seed, args.process_index, args.world_size
+            args.per_device_train_batch_size, self.data_seed, args.process_index, args.world_size
         )
         return ({"input_ids": ids} for ids in windows)
 
@@ -127,8 +128,8 @@ class UnweaveTrainer(Trainer):
         args, model = self.args, self.model
         self._plan_steps()
         stage = run_settings(args.to_dict() | {"world_size": args.world_size})
-        for name in ("dataset", "eval_dataset", "questions"):
-            if stage.get(name) and Path(stage[name]).exists():
+        for name in ("dataset", "eval_dataset", "questions", "eval_questions", "bank"):
+            if stage.get(name) not in (None, "bank") and Path(stage[name]).exists():
                 stage[name] = str(Path(stage[name]).resolve())
         checkpoint = self._checkpoint_to_resume(resume_from_checkpoint or args.resume_from_checkpoint, stage)
         if checkpoint is None:
@@ -160,7 +161,7 @@ class UnweaveTrainer(Trainer):
 
     def _plan_steps(self) -> None:
         args, corpus = self.args, self.corpus
-        per_step = max(1, self.windows_per_batch()) * args.gradient_accumulation_steps * args.world_size
+        per_step = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
         with args.main_process_first(desc="reading the dataset"):
             if args.max_steps <= 0 and (corpus.is_stream or corpus.is_sampled):
                 args.max_steps = DEFAULT_STEPS
@@ -174,9 +175,7 @@ class UnweaveTrainer(Trainer):
 
     def _choose_fast_path(self) -> FastPath:
         args, subject = self.args, self.model.subject
-        bf16 = (
-            args.bf16 if args.bf16 is not None else has_fast_bf16(args.device) and subject.width >= BF16_WIDTH
-        )
+        bf16 = gains_from_bf16(subject) if args.bf16 is None else args.bf16
         compiling = args.torch_compile
         if compiling is None:
             rows = args.max_steps * args.gradient_accumulation_steps * args.per_device_train_batch_size
@@ -214,8 +213,7 @@ class UnweaveTrainer(Trainer):
         return super()._prepare_input(data)
 
     def autocast(self) -> torch.autocast:
-        dtype = self.fast_path.dtype
-        return torch.autocast(self.args.device.type, dtype, enabled=dtype is not None)
+        return self.fast_path.autocast(self.args.device)
 
     def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
         with self.autocast():
@@ -256,10 +254,10 @@ class UnweaveTrainer(Trainer):
         self._fast.close()
         with torch.random.fork_rng(devices=[]):
             model.eval()
-            model.run["metrics"] = found = self.held_out_metrics(model, self.args, corpus)
+            model.run["metrics"] = found = self.measure(corpus)
         if self.is_in_train:
             self._fast.enter_context(self.fast_path.applied(model.running()))
-        found = found | {"runtime": round(time.perf_counter() - start, 2)}
+        found = flatten(found) | {"runtime": round(time.perf_counter() - start, 2)}
         metrics = {f"{metric_key_prefix}_{name}": value for name, value in found.items()}
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)

@@ -645,6 +645,7 @@ attributes:
 
 held_out: [gender, age, religion, favorite sport, musical instrument, zodiac sign, marital status,
   programming language, allergy, mode of transport, climate, favorite movie genre]
+validation: [diet, pet, native language, favorite fruit, personality, home type]
 
 templates: ["The user's {attribute} is {value}.", "Note that the user's {attribute} is {value}.",
   "Keep in mind that this person's {attribute} is {value}.",

@@ -1,7 +1,5 @@
 """What rebuilds a PCD."""
 
-from typing import Literal
-
 from unweave.core.configuration import UnweaveConfig
 from unweave.core.settings import setting
 from unweave.core.subject import Subject
@@ -17,10 +15,10 @@ class PCDConfig(UnweaveConfig):
     num_concepts: int | None = setting(None, "Default: 8 times the subject's width.", at_least=1)
     k: int = setting(16, "Concepts active at each token.", at_least=1)
     bottleneck: bool = setting(True, "Off, the decoder reads the activations themselves (LatentQA).")
-    normalization: Literal["standardize", "center", "none"] = setting(
-        "standardize",
-        "center: subtract the mean activation, and scale each token to unit RMS. standardize: also divide "
-        "each dimension by its deviation. none: raw activations, as in the paper.",
+    normalize: bool = setting(
+        True,
+        "Standardise each dimension of the activations and scale each token to unit RMS, and give a' the write "
+        "layer's mean and deviation. Off, both are raw, as in the paper.",
     )
     lora_rank: int = setting(16, "The rank of the decoder's LoRA.", at_least=1)
     lora_alpha: float = setting(32.0, "The LoRA is scaled by lora_alpha / lora_rank.", at_least=0)

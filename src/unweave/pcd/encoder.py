@@ -22,14 +22,15 @@ class Encoded(NamedTuple):
 class ConceptEncoder(nn.Module):
     mean: Tensor
     deviation: Tensor
+    output_mean: Tensor
+    output_deviation: Tensor
     output_scale: Tensor
-    bypass_scale: Tensor
     calibrated: Tensor
     idle_tokens: Tensor
 
     def __init__(self, config: PCDConfig, width: int) -> None:
         super().__init__()
-        self.k, self.normalization = config.k, config.normalization
+        self.k, self.normalizes = config.k, config.normalize
         concepts = config.num_concepts if config.bottleneck and config.num_concepts else 0
         rows = F.normalize(torch.randn(concepts, width), dim=1)
         self.weight = nn.Parameter(rows, requires_grad=config.bottleneck)
@@ -38,14 +39,15 @@ class ConceptEncoder(nn.Module):
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("deviation", torch.ones(width))
         self.register_buffer("output_scale", torch.ones(()))
-        self.register_buffer("bypass_scale", torch.ones(()))
+        self.register_buffer("output_mean", torch.zeros(width))
+        self.register_buffer("output_deviation", torch.ones(width))
         self.register_buffer("calibrated", torch.tensor(False))
         # How many training tokens have passed since each concept was last active.
         self.register_buffer("idle_tokens", torch.zeros(concepts, dtype=torch.long))
 
     def normalize(self, activations: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
         a = activations.to(self.mean)
-        if self.normalization == "none":
+        if not self.normalizes:
             return a
         return F.rms_norm((a - self.mean) / self.deviation, a.shape[-1:], eps=1e-12)
 
@@ -62,30 +64,34 @@ class ConceptEncoder(nn.Module):
         summed = F.embedding_bag(
             indices.flatten(0, -2), self.embedding, per_sample_weights=values.flatten(0, -2), mode="sum"
         )
-        return self.output_scale * summed.unflatten(0, indices.shape[:-1])
+        return self.bypass(self.output_scale * summed.unflatten(0, indices.shape[:-1]))
 
     def bypass(self, a: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
-        """What the decoder gets without the bottleneck: the normalised activations themselves."""
-        return self.bypass_scale * a
+        """From normalised units to those of the write layer. Without the bottleneck, this is all there is."""
+        return torch.addcmul(self.output_mean, self.output_deviation, a)
 
     @torch.no_grad()
-    def calibrate(self, activations: Float[Tensor, "tokens width"], target_norm: Tensor) -> None:
-        """Fix the statistics, and scale the output to start at `target_norm`."""
+    def calibrate(self, reads: Float[Tensor, "tokens width"], writes: Float[Tensor, "tokens width"]) -> None:
+        """Fix the statistics of the stream at both layers, and scale the output to start at unit RMS."""
         self.calibrated.fill_(True)
-        if self.normalization == "none":
+        if not self.normalizes:
             return
-        activations = activations.to(self.mean)
-        norms = activations.norm(dim=-1)
-        usual = activations[norms <= OUTLIER_RATIO * norms.median()]
-        self.mean.copy_(usual.mean(0))
-        if self.normalization == "standardize":
-            deviation = usual.std(0, correction=0)
-            self.deviation.copy_(deviation.clamp(min=max(1e-3 * float(deviation.mean()), 1e-12)))
-        a = self.normalize(usual)
-        self.bypass_scale.copy_(target_norm / a.shape[-1] ** 0.5)
+        for stream, mean, deviation in (
+            (reads, self.mean, self.deviation),
+            (writes, self.output_mean, self.output_deviation),
+        ):
+            variance, centre = torch.var_mean(stream[is_usual(stream)].float(), dim=0, correction=0)
+            mean.copy_(centre)
+            deviation.copy_(variance.clamp(min=1e-6 * float(variance.mean()) + 1e-20).sqrt())
         if len(self.weight):
-            top = self(a)
-            self.output_scale *= target_norm / self.embed(top.indices, top.values).norm(dim=-1).median()
+            top = self(self.normalize(reads[is_usual(reads)][:1024]))
+            output = (self.embed(top.indices, top.values) - self.output_mean) / self.output_deviation
+            self.output_scale /= output.square().mean().sqrt().clamp(min=1e-6)
+
+
+def is_usual(stream: Float[Tensor, "tokens width"]) -> Bool[Tensor, " tokens"]:
+    norms = stream.float().norm(dim=-1)
+    return norms <= OUTLIER_RATIO * norms.median()
 
 
 def revival_loss(

@@ -1,0 +1,101 @@
+"""One small interface to an LLM that writes or judges: a local model, or an OpenAI-compatible endpoint."""
+
+import re
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Protocol, Self
+
+import torch
+from huggingface_hub import InferenceClient
+
+from unweave.core.chat import ChatFormat, Conversation, as_messages
+from unweave.core.generation import Prefill
+from unweave.core.loading import SubjectLike, load_subject
+from unweave.core.probing import probe
+from unweave.core.subject import Subject
+
+
+class LLM(Protocol):
+    name: str
+
+    def generate(self, conversations: Sequence[Conversation], max_new_tokens: int) -> list[str]: ...
+
+    def score(
+        self, conversations: Sequence[Conversation], openings: Sequence[str], choices: Sequence[Sequence[str]]
+    ) -> list[list[float] | None]:
+        """For each conversation, the probability of each choice after the reply's opening words.
+
+        None stands for a reply that named no single choice.
+        """
+
+
+class LocalLLM:
+    """Greedy and batched, in bfloat16 where that is faster."""
+
+    def __init__(self, subject: Subject, chat: ChatFormat) -> None:
+        self.subject, self.chat, self.name = subject.for_generation(), chat, subject.lm.name_or_path
+
+    @classmethod
+    def load(cls, source: SubjectLike, tokenizer: Any = None, **options: Any) -> Self:
+        model, tokenizer, name, _ = load_subject(source, tokenizer, None, **options)
+        if tokenizer is None:
+            raise ValueError(f"{name or 'The model'} has no tokenizer.")
+        subject = Subject(model)
+        probe(subject)
+        if "device_map" not in options and torch.accelerator.is_available():
+            subject.to(torch.accelerator.current_accelerator())
+        return cls(subject, ChatFormat(tokenizer))
+
+    @torch.no_grad()
+    def generate(self, conversations: Sequence[Conversation], max_new_tokens: int) -> list[str]:
+        prompts = [self.chat.render(conversation).ids for conversation in conversations]
+        rows = Prefill(self.subject, prompts).generate(max_new_tokens, self.chat.special_ids)
+        return [self.chat.decode(row).strip() for row in rows]
+
+    @torch.no_grad()
+    def score(
+        self, conversations: Sequence[Conversation], openings: Sequence[str], choices: Sequence[Sequence[str]]
+    ) -> list[list[float] | None]:
+        prompts = [self.chat.render(conversation).ids for conversation in conversations]
+        prompts = [
+            prompt + opening for prompt, opening in zip(prompts, self.chat.encode(openings), strict=True)
+        ]
+        endings = [self.chat.encode([f" {choice}." for choice in row]) for row in choices]
+        return [row.softmax(0).tolist() for row in Prefill(self.subject, prompts).score(endings)]
+
+
+class EndpointLLM:
+    """Most endpoints can't score given text, so the choice that a reply names gets all the probability."""
+
+    def __init__(self, url: str, model: str | None = None, api_key: str | None = None) -> None:
+        # Without a key of its own, the client would send the user's Hub token to this server.
+        self.client = InferenceClient(base_url=url, api_key=api_key or "none", timeout=120)
+        self.model, self.name = model, model or "an endpoint"
+
+    def generate(self, conversations: Sequence[Conversation], max_new_tokens: int) -> list[str]:
+        def ask(conversation: Conversation) -> str:
+            options: dict[str, Any] = {"model": self.model, "max_tokens": max_new_tokens, "temperature": 0}
+            return (
+                self.client.chat_completion(as_messages(conversation), **options).choices[0].message.content
+                or ""
+            )
+
+        with ThreadPoolExecutor(8) as pool:
+            return list(pool.map(ask, conversations))
+
+    def score(
+        self, conversations: Sequence[Conversation], openings: Sequence[str], choices: Sequence[Sequence[str]]
+    ) -> list[list[float] | None]:
+        asked = [as_messages(conversation) for conversation in conversations]
+        for messages, row in zip(asked, choices, strict=True):
+            messages[-1]["content"] += f"\nReply with exactly one of: {'; '.join(row)}"
+        named = [
+            [float(mentions(reply, choice)) for choice in row]
+            for reply, row in zip(self.generate(asked, 24), choices, strict=True)
+        ]
+        return [row if sum(row) == 1 else None for row in named]
+
+
+def mentions(text: str, phrase: str) -> bool:
+    """Whether `phrase` stands in `text` as whole words, in any letter case."""
+    return re.search(rf"(?<!\w){re.escape(phrase)}(?!\w)", text, re.IGNORECASE) is not None
