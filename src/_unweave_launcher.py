@@ -7,8 +7,13 @@ import sys
 # Each command's function in `unweave.cli`, and its job.
 COMMANDS = {
     "quickstart": ("quickstart:quickstart", "Run both methods end to end on a small model."),
-    "pcd pretrain": ("pcd:pretrain", "Train a concept encoder and its decoder on text."),
+    "pcd pretrain": ("pcd_stages:pretrain", "Train a concept encoder and its decoder on text."),
+    "pcd synthsys": ("pcd_stages:synthsys", "Build questions about what a chat model assumes."),
+    "pcd recall": ("pcd_stages:recall", "Teach a PCD's encoder to keep context from outside the span."),
+    "pcd finetune": ("pcd_stages:finetune", "Teach a PCD's decoder to answer questions."),
+    "pcd run": ("pcd_stages:run", "Run all the stages of a PCD recipe in order."),
     "pcd explain": ("pcd:explain", "Ask a PCD about a text, and see its concepts."),
+    "pcd audit": ("pcd:audit", "Plant secrets, and measure how often a PCD recovers them."),
     "vpd train": ("vpd:train", "Decompose a model's weight matrices."),
     "evaluate": ("checkpoints:evaluate", "Measure a checkpoint on held-out data."),
     "push": ("checkpoints:push", "Upload a checkpoint to the Hugging Face Hub."),

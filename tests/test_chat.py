@@ -2,9 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-import tiny
 from unweave.core.chat import ChatFormat
 from unweave.pcd.data import read_example
+
+import tiny
 
 NO_SYSTEM = "{% if messages[0].role == 'system' %}{{ raise_exception('no') }}{% endif %}" + tiny.CHAT
 DROPS_SYSTEM = tiny.CHAT.replace("in messages", "in messages if m.role != 'system'")

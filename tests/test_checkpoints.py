@@ -6,10 +6,11 @@ import torch
 import transformers
 from safetensors.torch import load_file
 
-import tiny
 import unweave
 from unweave.core.fingerprint import fingerprint, same_weights
 from unweave.core.subject import UnsupportedSubjectError
+
+import tiny
 
 
 @pytest.mark.parametrize("dtypes", [[torch.float16], [torch.bfloat16], [torch.float16, torch.bfloat16]])

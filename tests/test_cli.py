@@ -6,10 +6,11 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-import tiny
 from _unweave_launcher import COMMANDS, main
 from unweave.cli import options, quickstart, training
 from unweave.cli.checkpoints import METHODS
+
+import tiny
 
 SMALL = {
     "pcd pretrain": "--num_concepts 32 --k 4 --prefix_length 2 --middle_length 3 --suffix_length 3",

@@ -9,8 +9,9 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-import tiny
 from unweave.core.generation import Prefill, pad
+
+import tiny
 
 every_architecture = pytest.mark.parametrize("kind", tiny.ARCHITECTURES)
 IDS = torch.randint(5, tiny.VOCAB, (2, 9), generator=torch.Generator().manual_seed(0))

@@ -9,11 +9,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-import tiny
 from unweave.core import sampling
 from unweave.core.arguments import DataArguments
 from unweave.core.corpus import Corpus, Windows
 from unweave.core.files import PASSAGE
+
+import tiny
 
 TEXTS = tiny.texts(40, 30)
 

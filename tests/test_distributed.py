@@ -10,8 +10,9 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-import tiny
 from unweave.vpd.masks import Sources
+
+import tiny
 
 SETTINGS = {"pcd": {"dead_after_tokens": 32, "revival_weight": 0.1}, "vpd": tiny.UNRANDOM}
 

@@ -4,10 +4,11 @@ import pytest
 import torch
 import transformers
 
-import tiny
-from literal import LiteralPCD, LiteralVPD
 from unweave.cli.options import pick, read_recipe
 from unweave.pcd.arguments import PCDTrainingArguments
+
+import tiny
+from literal import LiteralPCD, LiteralVPD
 
 
 class Shadow(transformers.TrainerCallback):

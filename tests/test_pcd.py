@@ -4,11 +4,12 @@ import pytest
 import torch
 from torch.testing import assert_close
 
-import tiny
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.data import collate
 from unweave.pcd.encoder import ConceptEncoder, revival_loss
 from unweave.pcd.explain import answer_ids, make_query
+
+import tiny
 
 TEXT, QUESTION, CHOICES = "the tiger likes lemon", "Which?", ["apple", "river stone", "cloud"]
 

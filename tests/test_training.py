@@ -6,10 +6,11 @@ import transformers
 from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
-import tiny
 import unweave
 from unweave.core.speed import has_compiler
 from unweave.vpd.masks import Sources
+
+import tiny
 
 DEVICES = [
     "cpu",

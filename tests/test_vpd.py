@@ -4,12 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-import tiny
 from unweave.vpd.adversary import PersistentAdversary, pgd
 from unweave.vpd.components import DecomposedLinear
 from unweave.vpd.masks import Sources, Trial, mask_between, random_subsets
 from unweave.vpd.metrics import decomposition_metrics
 from unweave.vpd.muon import MuonAdamW
+
+import tiny
 
 IDS = torch.randint(5, tiny.VOCAB, (2, 6), generator=torch.Generator().manual_seed(0))
 

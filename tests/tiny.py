@@ -13,10 +13,7 @@ from unweave.cli.options import pick, read_recipe
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 VOCAB = 420
-WORDS = (
-    "apple river stone cloud tiger lemon piano window garden silver winter candle rocket forest butter "
-    "dragon pencil orange basket mirror the and with under near sees likes finds"
-).split()
+WORDS = ["apple", "river", "stone", "cloud", "tiger", "lemon", "piano", "window", "garden", "silver", "winter", "candle", "rocket", "forest", "butter", "dragon", "pencil", "orange", "basket", "mirror", "the", "and", "with", "under", "near", "sees", "likes", "finds"]
 CHAT = (
     "{{ bos_token }}{% for m in messages %}<|{{ m.role }}|>\n{{ m.content | trim }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>\n{% endif %}"

@@ -1,5 +1,6 @@
 """Commands that take a checkpoint of either method."""
 
+from pathlib import Path
 from typing import Any
 
 from transformers import PreTrainedConfig
@@ -55,13 +56,20 @@ def push(parser: Parser) -> Report:
     parser.positional("checkpoint", "The folder to upload.")
     parser.positional("repo_id", "Where to, as user/name.")
     parser.add_argument("--private", action="store_true", default=None, help="Make a new repository private.")
+    parser.add_argument(
+        "--to_folder", metavar="DIR", help="Write the upload to a new folder, and send nothing."
+    )
     parser.add_argument("--half", action="store_true", help="Store the weights in float16.")
     parser.add_fields("subject", training.SubjectOptions)
     values = parser.values()
     model = _method(values["checkpoint"])[0].from_pretrained(
         values["checkpoint"], **training.loading_options(values)
     )
-    commit = model.push_to_hub(
-        values["repo_id"], private=values["private"], dtype="float16" if values["half"] else None
-    )
+    dtype = "float16" if values["half"] else None
+    if folder := values["to_folder"]:
+        if Path(folder, "config.json").exists():
+            raise FileExistsError(f"{folder} already holds a model.")
+        model.export(folder, values["repo_id"], dtype)
+        return Report({"folder": folder})
+    commit = model.push_to_hub(values["repo_id"], private=values["private"], dtype=dtype)
     return Report({"url": str(commit.repo_url), "commit": commit.oid})

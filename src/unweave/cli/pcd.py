@@ -1,4 +1,4 @@
-"""`unweave pcd ...`"""
+"""The commands that ask a trained PCD."""
 
 import dataclasses
 import json
@@ -9,14 +9,27 @@ from safetensors.torch import load_file
 from unweave.cli import training
 from unweave.cli.options import Parser
 from unweave.cli.report import Report
+from unweave.core.speed import measuring
+from unweave.pcd.audit import SECRETS
+from unweave.pcd.audit import audit as run_audit
+from unweave.pcd.bank import load_bank
 from unweave.pcd.explain import Explanation
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
-from unweave.pcd.trainer import PCDTrainer
 
 
-def pretrain(parser: Parser) -> Report:
-    training.add_training_fields(parser, PCD, PCDTrainer)
-    return Report(training.train(PCD, PCDTrainer, parser.values()))
+def audit(parser: Parser) -> Report:
+    parser.positional("checkpoint", "A PCD's folder or Hub id.")
+    parser.add_argument("--secrets", nargs="+", choices=SECRETS, default=SECRETS, help="What to plant. [all]")
+    parser.add_argument("--trials", type=int, default=100, help="Trials of each secret. [100]")
+    parser.add_argument("--strength", type=float, default=3.0, help="The injected vector's multiple. [3]")
+    parser.add_argument("--bank", help="Your own attribute bank.")
+    parser.add_fields("subject", training.SubjectOptions)
+    values = parser.values()
+    bank, model = load_bank(values["bank"]), training.load(PCD, values)
+    with measuring(model.running()):
+        return Report(
+            {"secrets": run_audit(model, values["secrets"], values["trials"], values["strength"], bank)}
+        )
 
 
 def explain(parser: Parser) -> Report:

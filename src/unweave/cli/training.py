@@ -32,6 +32,7 @@ class SubjectOptions:
 @dataclass
 class RunOptions:
     checkpoint: str | None = setting(None, "Start from this checkpoint, not from the subject alone.")
+    half: bool = setting(False, "Round the trained weights to float16, then evaluate and save them.")
     overwrite: bool = setting(False, "Replace the run that `output_dir` holds.")
 
 
@@ -84,8 +85,15 @@ def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[st
             for old in folder.glob("checkpoint-[0-9]*"):
                 shutil.rmtree(old)
     trainer.train(args.resume_from_checkpoint or last_checkpoint(folder))
+    if values.get("half"):
+        for weight in model.own_weights().values():
+            if isinstance(weight, torch.nn.Parameter):
+                weight.data = weight.data.half().float()
     trainer.evaluate()
-    trainer.save_model()
+    if args.should_save:
+        model.save_pretrained(folder, "float16" if values.get("half") else None)
+    if args.push_to_hub:
+        trainer.push_to_hub(dtype="float16" if values.get("half") else None)
     return model.run["metrics"] | {"output_dir": str(folder)}
 
 

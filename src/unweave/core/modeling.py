@@ -170,20 +170,26 @@ class UnweaveModel(PreTrainedModel):
         dtype: torch.dtype | str | None = None,
         **commit: Any,
     ) -> Any:
-        """Upload the checkpoint, with local paths cut to their last part. `commit` goes to `upload_folder`."""
+        """Upload what `export` writes. `commit` goes to `HfApi.upload_folder`."""
+        api = HfApi(token=token)
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        if commit.get("revision") and not commit["revision"].startswith("refs/"):
+            api.create_branch(repo_id, branch=commit["revision"], exist_ok=True)
+        with tempfile.TemporaryDirectory() as folder:
+            self.export(folder, repo_id, dtype)
+            return api.upload_folder(repo_id=repo_id, folder_path=folder, **commit)
+
+    def export(
+        self, folder: str | os.PathLike[str], repo_id: str, dtype: torch.dtype | str | None = None
+    ) -> None:
+        """Save for sharing as `repo_id`: local paths are cut to their last part."""
         config, run = copy.deepcopy(self.config), copy.deepcopy(self.run)
         if config.subject_id and (name := public_name(config.subject_id)) != config.subject_id:
             _subject_note(config).write_text(config.subject_id, encoding="utf-8")
             config.subject_id = name
         for stage in run.get("stages", []):
             stage |= {key: public_name(value) for key, value in stage.items() if isinstance(value, str)}
-        api = HfApi(token=token)
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        if commit.get("revision") and not commit["revision"].startswith("refs/"):
-            api.create_branch(repo_id, branch=commit["revision"], exist_ok=True)
-        with tempfile.TemporaryDirectory() as folder:
-            self._write(Path(folder), config, run, dtype, repo_id)
-            return api.upload_folder(repo_id=repo_id, folder_path=folder, **commit)
+        self._write(Path(folder), config, run, dtype, repo_id)
 
     def _write(
         self, folder: Path, config: UnweaveConfig, run: dict[str, Any], dtype: Any, repo_id: str | None = None

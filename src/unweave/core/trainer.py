@@ -121,7 +121,9 @@ class UnweaveTrainer(Trainer):
 
     @property
     def data_seed(self) -> int:
-        return self.args.seed if self.args.data_seed is None else self.args.data_seed
+        """Each stage of a model's training reads the data in another order."""
+        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
+        return seed + 1000 * len(self.model.run.get("stages", [])[1:])
 
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, **kwargs: Any) -> TrainOutput:
         """Train. With `resume_from_checkpoint=True`, go on from the last whole checkpoint in `output_dir`."""

@@ -150,7 +150,7 @@ def _save(
 
     text = Value("string")
     features = Features(
-        {name: text for name in ("question", "answer", "span", "attribute", "group", "reply")}
+        dict.fromkeys(("question", "answer", "span", "attribute", "group", "reply"), text)
         | {"messages": List({"role": text, "content": text}), "choices": List(text)}
     )
     for split, rows in tables.items():
