@@ -57,23 +57,14 @@ def batch(rows, length=128):
 PYTHIA, SMOL = "EleutherAI/pythia-14m", "HuggingFaceTB/SmolLM2-135M-Instruct"
 # Arcee is a Llama with an ungated MLP, like the VPD paper's subject.
 PAPER = llama(768, 3072, 4, 6, 6, 50277, tf.ArceeConfig, hidden_act="gelu_new", tie_word_embeddings=True)
-PAPER_SIZES = {
-    "q_proj": 512,
-    "k_proj": 512,
-    "v_proj": 1024,
-    "o_proj": 1024,
-    "up_proj": 3072,
-    "down_proj": 3584,
-}
+PAPER_SIZES = {"q_proj": 512, "k_proj": 512, "v_proj": 1024, "o_proj": 1024, "up_proj": 3072, "down_proj": 3584}
 PAPER_GATE = {"gate_width": 2048, "gate_layers": 8, "gate_heads": 16}
 SMALL_SIZES = {"query_key_value": 384, "attention.dense": 128, "dense_h_to_4h": 320, "dense_4h_to_h": 320}
 QWEN = llama(1536, 8960, 28, 12, 2, 151936, tf.Qwen2Config, tie_word_embeddings=True)
 LLAMA = llama(4096, 14336, 32, 32, 8, 128256)
 PCD = {"per_device_train_batch_size": 128, "lora_dropout": 0.05}
 ROWS = {
-    "vpd-4-layer": Row(
-        "cuda", PAPER, "vpd-paper", batch(8, 512) | PAPER_GATE | {"num_subcomponents": PAPER_SIZES}
-    ),
+    "vpd-4-layer": Row("cuda", PAPER, "vpd-paper", batch(8, 512) | PAPER_GATE | {"num_subcomponents": PAPER_SIZES}),
     "vpd-pythia-14m": Row("cuda", PYTHIA, "vpd-paper", batch(64) | {"num_subcomponents": SMALL_SIZES}),
     "vpd-pythia-14m-cpu": Row("cpu", PYTHIA, "vpd-paper", batch(4) | {"gate_width": 128, "gate_layers": 2}),
     "pcd-qwen2.5-1.5b": Row("cuda", QWEN, None, PCD),
@@ -121,9 +112,7 @@ def measure(name, literal, overrides):
     half = bf16 and not row.recipe and (literal or not isinstance(row.subject, str))
     dtype = torch.bfloat16 if half else torch.float32
     if isinstance(row.subject, str):
-        subject = tf.AutoModelForCausalLM.from_pretrained(row.subject, dtype=dtype, use_kernels=False).to(
-            row.device
-        )
+        subject = tf.AutoModelForCausalLM.from_pretrained(row.subject, dtype=dtype, use_kernels=False).to(row.device)
     else:
         with torch.device(row.device):
             subject = tf.AutoModelForCausalLM.from_config(row.subject, dtype=dtype)
@@ -171,12 +160,8 @@ def in_new_process(*arguments):
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--json", action="store_true")
-    parser.add_argument(
-        "--rows", nargs="+", choices=ROWS, default=[name for name in ROWS if not ROWS[name].extra]
-    )
-    parser.add_argument(
-        "--set", nargs="+", default=[], metavar="FIELD=VALUE", help="such as torch_compile=false"
-    )
+    parser.add_argument("--rows", nargs="+", choices=ROWS, default=[name for name in ROWS if not ROWS[name].extra])
+    parser.add_argument("--set", nargs="+", default=[], metavar="FIELD=VALUE", help="such as torch_compile=false")
     options = parser.parse_args()
     overrides = {field: yaml.safe_load(value) for field, value in (item.split("=") for item in options.set)}
 
@@ -193,13 +178,10 @@ def main():
         figures = {"tokens_per_s": speed, "baseline_tokens_per_s": baseline, "ratio": speed / baseline}
         more = {"peak_memory_gb": memory, "baseline_peak_memory_gb": baseline_memory, "startup_s": start}
         rows.append(
-            {"name": name, "device": device}
-            | {key: round(value, 2) for key, value in (figures | more).items()}
+            {"name": name, "device": device} | {key: round(value, 2) for key, value in (figures | more).items()}
         )
     print(
-        json.dumps({"rows": rows})
-        if options.json
-        else Report.table({"name": {row.pop("name"): row for row in rows}})
+        json.dumps({"rows": rows}) if options.json else Report.table({"name": {row.pop("name"): row for row in rows}})
     )
 
 

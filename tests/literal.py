@@ -58,11 +58,7 @@ class LiteralPCD:
 
         dots = a @ W_enc.T
         top = (dots + b_enc).topk(config.k)
-        patched = (
-            stats["output_scale"]
-            * torch.zeros_like(dots + b_enc).scatter(-1, top.indices, top.values)
-            @ W_emb
-        )
+        patched = stats["output_scale"] * torch.zeros_like(dots + b_enc).scatter(-1, top.indices, top.values) @ W_emb
 
         patched = stats["output_mean"] + stats["output_deviation"] * patched
 
@@ -71,9 +67,7 @@ class LiteralPCD:
             return torch.cat([h[:, :1], patched.to(h.dtype), h[:, 1 + middle :]], dim=1), *inputs[1:]
 
         hook = self.decoder.get_submodule(self.blocks)[config.write_layer].register_forward_pre_hook(write)
-        ids = torch.cat(
-            [windows.new_full((len(windows), 1 + middle), self.start), windows[:, -suffix:-1]], dim=1
-        )
+        ids = torch.cat([windows.new_full((len(windows), 1 + middle), self.start), windows[:, -suffix:-1]], dim=1)
         logits = self.decoder(ids, use_cache=False).logits[:, -suffix:]
         hook.remove()
 
@@ -177,10 +171,7 @@ class LiteralVPD:
         with torch.no_grad():
             target = self.logits(ids, {}).float().softmax(-1)
         zs = self.gate(dict(self.inputs)).split(sizes, -1)
-        gs = [
-            torch.where(z < 0, 0.01 * z, z.clamp(max=1)) if args.leaky_masks else LowerLeaky.apply(z)
-            for z in zs
-        ]
+        gs = [torch.where(z < 0, 0.01 * z, z.clamp(max=1)) if args.leaky_masks else LowerLeaky.apply(z) for z in zs]
 
         def draw(length=T):
             r, r_delta = (torch.rand(B, length, size, device=ids.device) for size in (sum(sizes), M))
@@ -196,13 +187,10 @@ class LiteralVPD:
                 for i, (name, g) in enumerate(zip(self.sizes, gs, strict=True))
                 if only in (None, name)
             }
-            return F.kl_div(self.logits(ids, masks).float().log_softmax(-1), target, reduction="sum") / (
-                B * T
-            )
+            return F.kl_div(self.logits(ids, masks).float().log_softmax(-1), target, reduction="sum") / (B * T)
 
         losses = {
-            "delta": sum(self.delta(n).square().sum() for n in self.sizes)
-            / sum(W.numel() for W in self.W.values())
+            "delta": sum(self.delta(n).square().sum() for n in self.sizes) / sum(W.numel() for W in self.W.values())
         }
         if args.adversarial_weight:
             self.lr = args.adversary_lr * min(1, (step + 1) / max(1, args.adversary_warmup * args.max_steps))
@@ -224,10 +212,7 @@ class LiteralVPD:
             losses["subset"] = kl(r, torch.rand(B, T, M, device=ids.device).argsort(-1) < k)
         p = args.p_start + (args.p_end - args.p_start) * step / args.max_steps
         s = torch.cat(
-            [
-                (torch.where(z > 1, 1 + 0.01 * (z - 1), z.relu()).float() + 1e-12).pow(p).sum((0, 1))
-                for z in zs
-            ]
+            [(torch.where(z > 1, 1 + 0.01 * (z - 1), z.relu()).float() + 1e-12).pow(p).sum((0, 1)) for z in zs]
         )
         losses |= {"importance": s.sum() / (B * T), "frequency": (s * torch.log2(1 + s)).sum() / (B * T)}
         return {name: loss for name, loss in losses.items() if getattr(args, f"{name}_weight")}
@@ -249,7 +234,5 @@ class LiteralVPD:
             losses = self.losses(ids, args, step)
         sum(getattr(args, f"{name}_weight") * loss for name, loss in losses.items()).backward()
         if args.adversarial_weight and args.adversary == "persistent":
-            self.ascend(
-                [None if r.grad is None else r.grad / args.adversarial_weight for r in self.sources], args
-            )
+            self.ascend([None if r.grad is None else r.grad / args.adversarial_weight for r in self.sources], args)
         return losses

@@ -30,9 +30,7 @@ class Handler(BaseHTTPRequestHandler):
             return self.reply({"url": f"{self.server.url}/{name}"})
         if "/preupload/" in self.path:
             files = json.loads(body)["files"]
-            return self.reply(
-                {"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in files]}
-            )
+            return self.reply({"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in files]})
         if match := re.match(r"/api/models/(.+)/commit/", self.path):
             for line in map(json.loads, body.splitlines()):
                 if line["key"] == "file":
@@ -42,29 +40,20 @@ class Handler(BaseHTTPRequestHandler):
         return self.reply({})
 
     def do_GET(self):
-        match = re.match(
-            r"(/api/models)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", unquote(urlparse(self.path).path)
-        )
+        match = re.match(r"(/api/models)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", unquote(urlparse(self.path).path))
         if not match or (files := self.server.repos.get(match[2])) is None:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
         sha = self.sha(match[2])
         if match[3] in (None, "revision"):
-            return self.reply(
-                {"id": match[2], "sha": sha, "siblings": [{"rfilename": name} for name in files]}
-            )
+            return self.reply({"id": match[2], "sha": sha, "siblings": [{"rfilename": name} for name in files]})
         if match[3] == "tree" and not match[4]:
             oids = {name: hashlib.sha1(data).hexdigest() for name, data in files.items()}
             return self.reply(
-                [
-                    {"type": "file", "path": name, "size": len(files[name]), "oid": oids[name]}
-                    for name in files
-                ]
+                [{"type": "file", "path": name, "size": len(files[name]), "oid": oids[name]} for name in files]
             )
         if match[4] not in files:
             return self.reply({}, 404, X_Error_Code="EntryNotFound", X_Repo_Commit=sha)
-        return self.reply(
-            files[match[4]], ETag=f'"{hashlib.sha1(files[match[4]]).hexdigest()}"', X_Repo_Commit=sha
-        )
+        return self.reply(files[match[4]], ETag=f'"{hashlib.sha1(files[match[4]]).hexdigest()}"', X_Repo_Commit=sha)
 
     do_HEAD = do_GET
 

@@ -28,9 +28,7 @@ def test_rendering_equals_the_chat_template(contents):
     expected = CHAT.tokenizer.apply_chat_template(messages, add_generation_prompt=len(messages) % 2 == 1)
     rendered = CHAT.render(messages)
     assert rendered.ids == expected["input_ids"] and rendered.ids.count(0) == 1
-    assert [rendered.text[start:end] for start, end in rendered.messages] == [
-        text.strip() for text in contents
-    ]
+    assert [rendered.text[start:end] for start, end in rendered.messages] == [text.strip() for text in contents]
 
 
 @pytest.mark.parametrize("template", [tiny.CHAT, NO_SYSTEM, DROPS_SYSTEM, DEFAULT_SYSTEM])

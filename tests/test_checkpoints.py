@@ -59,10 +59,7 @@ def test_bad_checkpoints_are_refused(subject_folder, tmp_path):
     with pytest.raises(ValueError, match="holds 'unweave_pcd' model, not a VPDDecomposition"):
         unweave.VPDDecomposition.from_pretrained(tmp_path)
     saved = json.loads(config.read_text())
-    for change, message in (
-        ({"format_version": 99}, "Upgrade unweave"),
-        ({"lora_rank": 5}, "does not fit its config"),
-    ):
+    for change, message in (({"format_version": 99}, "Upgrade unweave"), ({"lora_rank": 5}, "does not fit its config")):
         config.write_text(json.dumps(saved | change))
         with pytest.raises(ValueError, match=message):
             load(tmp_path)

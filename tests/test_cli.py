@@ -35,9 +35,7 @@ def data(subject_folder, tmp_path):
 
 @pytest.mark.parametrize("command", SMALL)
 def test_train_then_evaluate(unweave, data, command, tmp_path):
-    (tmp_path / "recipe.yaml").write_text(
-        "learning_rate: 1e-4\nmax_steps: 50\neval_strategy: no\nbf16: false\n"
-    )
+    (tmp_path / "recipe.yaml").write_text("learning_rate: 1e-4\nmax_steps: 50\neval_strategy: no\nbf16: false\n")
     run = command, data, SMALL[command], "--config", tmp_path / "recipe.yaml", "--max_steps 4 --save_steps 2"
     trained = unweave(*run)
     settings = json.loads((tmp_path / "out" / "run.json").read_text())["stages"][0]
@@ -62,9 +60,7 @@ def test_explain(unweave, subject_folder, tmp_path):
     model = tiny.pcd(subject_folder)
     model.save_pretrained(tmp_path)
     found = unweave(
-        "pcd explain",
-        tmp_path,
-        "apple --system tiger --question Which? --choices a b --boost 3=9 --evidence 2",
+        "pcd explain", tmp_path, "apple --system tiger --question Which? --choices a b --boost 3=9 --evidence 2"
     )
     talk = [{"role": "system", "content": "tiger"}, {"role": "user", "content": "apple"}]
     assert found["probabilities"] == model.explain(talk, "Which?", ["a", "b"], boost={3: 9.0}).probabilities
@@ -74,9 +70,7 @@ def test_explain(unweave, subject_folder, tmp_path):
 def test_quickstart(subject_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(quickstart.SHARED, "subject", str(subject_folder))
     monkeypatch.setattr(quickstart, "PCD_RUN", {"max_steps": 2, "eval_windows": 4})
-    monkeypatch.setattr(
-        quickstart, "VPD_RUN", {"max_steps": 2, "eval_windows": 1, "matrices": ["layers.1.mlp"]}
-    )
+    monkeypatch.setattr(quickstart, "VPD_RUN", {"max_steps": 2, "eval_windows": 1, "matrices": ["layers.1.mlp"]})
     monkeypatch.chdir(tmp_path)
     main(["quickstart"])
     printed = capsys.readouterr().out
@@ -101,9 +95,11 @@ def test_mistakes_get_one_line(unweave, data, extra, message):
 @pytest.mark.parametrize("file", sorted(tiny.EXAMPLES.glob("*.yaml")), ids=lambda file: file.stem)
 def test_every_recipe_is_valid(file):
     model, trainer = METHODS["unweave_pcd" if file.stem.startswith("pcd") else "unweave_vpd"]
-    parser = options.Parser("test", "", ["--config", str(file)])
+    parser = options.Parser("test", "", [])
     training.add_training_fields(parser, model, trainer)
-    values = parser.values()
+    recipe = options.read_recipe(file)
+    recipe.pop("stages", None)  # test_stages.py runs those
+    values = options.convert_all(recipe, parser.fields)
     config = model.config_class(**options.pick(values, model.config_class))
     args = trainer.args_class(**options.pick(values, trainer.args_class))
     if file.stem == "vpd-default":
@@ -119,6 +115,4 @@ def test_every_command_has_help(command, capfd):
 
 def test_the_list_of_commands_needs_no_heavy_imports():
     script = "import sys, _unweave_launcher as u; u.main(['--help']); assert 'torch' not in sys.modules"
-    assert (
-        b"vpd train" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout
-    )
+    assert b"vpd train" in subprocess.run([sys.executable, "-c", script], check=True, capture_output=True).stdout

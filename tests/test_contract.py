@@ -35,10 +35,7 @@ def test_round_trip_in_a_new_process(tmp_path):
             model = type(make()).from_subject(tmp_path / kind)
             tiny.perturb(model.own_weights().values())
             model.save_pretrained(folder := tmp_path / f"{kind}-{make.__name__}")
-            expected[str(folder)] = (
-                {name: w.detach() for name, w in model.own_weights().items()},
-                outputs(model),
-            )
+            expected[str(folder)] = ({name: w.detach() for name, w in model.own_weights().items()}, outputs(model))
     torch.save(expected, tmp_path / "expected.pt")
     script = """
 import sys, torch, transformers, test_contract

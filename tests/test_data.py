@@ -29,9 +29,7 @@ def corpus(model, train=None, held_out=None, **settings):
 
 
 def rows(source, count=5, **sharding):
-    return [
-        row for batch in itertools.islice(source.batches(4, 0, **sharding), count) for row in batch.tolist()
-    ]
+    return [row for batch in itertools.islice(source.batches(4, 0, **sharding), count) for row in batch.tolist()]
 
 
 def write(kind, folder):
@@ -102,19 +100,14 @@ def test_held_out_documents_and_ranks_do_not_overlap(model, streaming):
 
 def test_a_given_held_out_set_is_used_whole(model):
     splits = datasets.DatasetDict(
-        {
-            name: datasets.Dataset.from_dict({"input_ids": [[id] * 8] * 3})
-            for name, id in (("train", 7), ("test", 9))
-        }
+        {name: datasets.Dataset.from_dict({"input_ids": [[id] * 8] * 3}) for name, id in (("train", 7), ("test", 9))}
     )
     source = corpus(model, splits, splits)
     assert source.held_out(99).tolist() == [[0] + [9] * 8] * 3 and rows(source, 1) == [[0] + [7] * 8] * 4
 
 
 def test_padding_in_token_ids_is_dropped(model):
-    padded = [
-        {"input_ids": [1, 1, *range(i, i + 8)], "attention_mask": [0, 0] + [1] * 8} for i in range(5, 30)
-    ]
+    padded = [{"input_ids": [1, 1, *range(i, i + 8)], "attention_mask": [0, 0] + [1] * 8} for i in range(5, 30)]
     assert rows(corpus(model, padded)) == rows(corpus(model, torch.arange(5, 30)[:, None] + torch.arange(8)))
 
 

@@ -14,7 +14,11 @@ from unweave.vpd.masks import Sources
 
 import tiny
 
-SETTINGS = {"pcd": {"dead_after_tokens": 32, "revival_weight": 0.1}, "vpd": tiny.UNRANDOM}
+MIXED = {"window_share": 0.5, "tasks": {"hint": 1, "repeat": 1, "goal": 1}}
+SETTINGS = {
+    "pcd": {"dead_after_tokens": 32, "revival_weight": 0.1, "encoder_warmup_tokens": 300} | MIXED,
+    "vpd": tiny.UNRANDOM,
+}
 
 
 def gradients(name, folder, **settings):
@@ -40,16 +44,8 @@ def run_rank(folder):
 
 
 def test_two_ranks_agree_with_one_process(tmp_path):
-    launch = [
-        "-m",
-        "torch.distributed.run",
-        "--nproc_per_node=2",
-        "--rdzv_backend=c10d",
-        "--rdzv_endpoint=127.0.0.1:0",
-    ]
-    subprocess.run(
-        [sys.executable, *launch, "--local_addr=127.0.0.1", __file__, tmp_path], check=True, timeout=300
-    )
+    launch = ["-m", "torch.distributed.run", "--nproc_per_node=2", "--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0"]
+    subprocess.run([sys.executable, *launch, "--local_addr=127.0.0.1", __file__, tmp_path], check=True, timeout=300)
     first, second = (torch.load(tmp_path / f"rank-{rank}.pt") for rank in (0, 1))
 
     for name in SETTINGS:

@@ -27,9 +27,7 @@ def test_losses_match_the_plain_formulas(vocab, bias, scale, cap, size):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "CPU_CHUNK", 1)
         found = head.kl(head.target(h0), h), head.cross_entropy(h, labels)
-    for ours, plain in zip(
-        found, ((p.exp() * (p - q)).sum(-1), -q.gather(-1, labels[..., None])[..., 0]), strict=True
-    ):
+    for ours, plain in zip(found, ((p.exp() * (p - q)).sum(-1), -q.gather(-1, labels[..., None])[..., 0]), strict=True):
         assert_close(ours, plain, rtol=1e-4, atol=1e-5 * size)
         slopes = (torch.autograd.grad(loss.sum(), h, retain_graph=True) for loss in (ours, plain))
         assert_close(*slopes, rtol=1e-3, atol=1e-4)

@@ -36,12 +36,8 @@ class Shadow(transformers.TrainerCallback):
 
     def on_log(self, args, state, control, logs, **kwargs):
         if "loss" in logs:
-            found = {
-                name.removesuffix("_loss"): value for name, value in logs.items() if name.endswith("_loss")
-            }
-            assert found == pytest.approx(
-                {name: loss.item() for name, loss in self.losses.items()}, rel=1e-4, abs=1e-7
-            )
+            found = {name.removesuffix("_loss"): value for name, value in logs.items() if name.endswith("_loss")}
+            assert found == pytest.approx({name: loss.item() for name, loss in self.losses.items()}, rel=1e-4, abs=1e-7)
             self.checked.append(found)
 
 
@@ -71,12 +67,7 @@ def test_vpd(kind, recipe, tmp_path):
 def test_vpd_with_other_heads_and_options(kind, tmp_path):
     subject = tiny.subject(kind)
     model = tiny.vpd(subject, gate_causal=True, num_subcomponents=7)
-    settings = {
-        "delta_weight": 1.0,
-        "adversary_scope": "row",
-        "use_delta": kind != "opt",
-        "layerwise_weight": 1.0,
-    }
+    settings = {"delta_weight": 1.0, "adversary_scope": "row", "use_delta": kind != "opt", "layerwise_weight": 1.0}
     shadowed(model, lambda: LiteralVPD(subject, model), tmp_path, **settings)
 
 

@@ -52,16 +52,13 @@ def test_probabilities_are_the_training_likelihoods(model):
         loss = model({"answer": collate([example._replace(answer=answer)], model.start_id)})["answer"].loss
         scores.append(-loss.item() * len(answer))
     result = ask(model)
-    assert list(result.probabilities.values()) == pytest.approx(
-        torch.tensor(scores).softmax(0).tolist(), rel=1e-3
-    )
+    assert list(result.probabilities.values()) == pytest.approx(torch.tensor(scores).softmax(0).tolist(), rel=1e-3)
     assert result.answer == max(result.probabilities, key=result.probabilities.get)
 
 
 def test_the_decoder_sees_only_concepts(model):
     talk = [
-        [{"role": "system", "content": secret}, {"role": "user", "content": TEXT}]
-        for secret in ("piano", "rocket")
+        [{"role": "system", "content": secret}, {"role": "user", "content": TEXT}] for secret in ("piano", "rocket")
     ]
     first, second = ask(model, talk)
     assert first.probabilities != pytest.approx(second.probabilities)
@@ -84,9 +81,7 @@ def test_concepts_can_be_changed(model):
     assert all(result.probabilities != plain.probabilities for result in changed.values())
     assert {len(token.concepts) for token in changed["k"].concepts} == {9}
     assert top not in {concept.id for token in changed["ablate"].concepts for concept in token.concepts}
-    assert {(token.concepts[0].id, token.concepts[0].strength) for token in changed["boost"].concepts} == {
-        (top, 50)
-    }
+    assert {(token.concepts[0].id, token.concepts[0].strength) for token in changed["boost"].concepts} == {(top, 50)}
     assert not any(token.concepts for token in changed["bypass"].concepts)
     assert ask(model, steer=torch.zeros(32)) == plain
 
@@ -107,14 +102,10 @@ def test_a_batch_can_mix_kinds_and_keeps_its_order(model):
     texts, choices = [TEXT, "apple", "stone cloud"], [CHOICES, None, ["a", "b"]]
     together = model.explain(texts, QUESTION, choices, max_new_tokens=3, batch_size=2)
     alone = [
-        model.explain(text, QUESTION, options, max_new_tokens=3)
-        for text, options in zip(texts, choices, strict=True)
+        model.explain(text, QUESTION, options, max_new_tokens=3) for text, options in zip(texts, choices, strict=True)
     ]
     assert [result.answer for result in together] == [result.answer for result in alone]
-    assert (
-        len(model.explain(TEXT, ["Who?", "Why?"], max_new_tokens=1)) == 2
-        and model.explain([], QUESTION) == []
-    )
+    assert len(model.explain(TEXT, ["Who?", "Why?"], max_new_tokens=1)) == 2 and model.explain([], QUESTION) == []
 
 
 def test_threads_do_not_disturb_each_other(model):

@@ -12,19 +12,14 @@ from unweave.vpd.masks import Sources
 
 import tiny
 
-DEVICES = [
-    "cpu",
-    pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU")),
-]
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.skipif(not torch.cuda.is_available(), reason="no GPU"))]
 
 
 def eventful(model):
     """Settings under which every piece of state matters within six steps."""
     is_pcd = isinstance(model, unweave.PCDForConditionalExplanation)
     return (
-        {"dead_after_tokens": 20, "revival_weight": 0.1}
-        if is_pcd
-        else {"delta_warmup_steps": 2, "delta_weight": 1.0}
+        {"dead_after_tokens": 20, "revival_weight": 0.1} if is_pcd else {"delta_warmup_steps": 2, "delta_weight": 1.0}
     )
 
 
@@ -38,9 +33,7 @@ def test_the_documented_call_trains(subject_folder, tmp_path):
     assert losses[-1] < losses[0] - 0.2
 
 
-@pytest.mark.parametrize(
-    "fast", [{}, {"bf16": True, "gradient_checkpointing": True, "gradient_accumulation_steps": 2}]
-)
+@pytest.mark.parametrize("fast", [{}, {"bf16": True, "gradient_checkpointing": True, "gradient_accumulation_steps": 2}])
 def test_resuming_is_exact_and_evaluation_changes_nothing(make, fast, tmp_path):
     def build():
         return make(**{"lora_dropout": 0.1} if make is tiny.pcd else {})
@@ -112,15 +105,8 @@ def test_the_fast_path_gives_the_plain_gradients(make, fast, tolerance, device, 
             if make is tiny.pcd
             else make(matrices=["mlp.down_proj"], init="random", gate="mlp", gate_width=2)
         )
-        settings |= {
-            "use_cpu": device == "cpu",
-            "max_steps": 2,
-            "gradient_accumulation_steps": 2,
-            "learning_rate": 0.0,
-        }
-        runs.append(
-            tiny.gradients(model, tmp_path, **settings | eventful(model), eval_strategy="steps", eval_steps=1)
-        )
+        settings |= {"use_cpu": device == "cpu", "max_steps": 2, "gradient_accumulation_steps": 2, "learning_rate": 0.0}
+        runs.append(tiny.gradients(model, tmp_path, **settings | eventful(model), eval_strategy="steps", eval_steps=1))
         assert all(weight.dtype == torch.float32 for weight in model.parameters())
         assert not any("forward" in vars(module) for module in model.subject.modules())
     for found, expected in zip(*runs, strict=True):
@@ -131,9 +117,7 @@ def test_checkpointing_keeps_fewer_activations(make, tmp_path):
     kept = []
     for checkpointing in (False, True):
         sizes = []
-        with torch.autograd.graph.saved_tensors_hooks(
-            lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t
-        ):
+        with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
             tiny.trainer(make(), tmp_path, max_steps=1, gradient_checkpointing=checkpointing).train()
         kept.append(sum(sizes))
     assert kept[1] < 0.6 * kept[0]
@@ -178,7 +162,5 @@ def test_a_loss_that_is_not_finite_stops_the_run(make, tmp_path):
 def test_running_out_of_memory_says_what_to_change(make, tmp_path):
     trainer = tiny.trainer(make(), tmp_path)
     trainer.losses = lambda model, batch: torch.empty(2**58)
-    with pytest.raises(
-        torch.OutOfMemoryError, match=r"per_device_train_batch_size=4.*gradient_checkpointing"
-    ):
+    with pytest.raises(torch.OutOfMemoryError, match=r"per_device_train_batch_size=4.*gradient_checkpointing"):
         trainer.train()

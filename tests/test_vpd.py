@@ -62,10 +62,7 @@ def test_masks_lie_between_the_importance_and_one(g, r):
 def test_subsets_have_every_size_and_treat_matrices_alike():
     subsets = random_subsets(tiny.vpd(), 100, 140).float()
     assert_close(
-        subsets.sum(-1).flatten().long().bincount() / 14000,
-        torch.tensor([0] + [1 / 14] * 14),
-        atol=0.01,
-        rtol=0,
+        subsets.sum(-1).flatten().long().bincount() / 14000, torch.tensor([0] + [1 / 14] * 14), atol=0.01, rtol=0
     )
     assert_close(subsets.mean((0, 1)), torch.full((14,), 7.5 / 14), atol=0.02, rtol=0)
 
@@ -93,7 +90,7 @@ def test_matrices_and_sizes_are_chosen_by_pattern():
 def test_bad_names_and_shapes_are_explained():
     with pytest.raises(ValueError, match=r"No matrix matches 'c_fc'.*model\.layers\.\*\.mlp\.up_proj"):
         tiny.vpd(matrices=["c_fc"])
-    with pytest.raises(ValueError, match="Did you mean 'model.layers.0.mlp.up_proj'"):
+    with pytest.raises(ValueError, match=r"Did you mean 'model\.layers\.0\.mlp\.up_proj'"):
         tiny.vpd()(IDS, {"model.layers.0.mlp.upproj": torch.ones(48)})
     with pytest.raises(ValueError, match=r"shape \(2, 6, 3\), which does not fit \(2, 6, 48\)"):
         tiny.vpd()(IDS, {"model.layers.0.mlp.up_proj": torch.ones(2, 6, 3)})
@@ -102,9 +99,7 @@ def test_bad_names_and_shapes_are_explained():
 def test_metrics_match_plain_logits_whatever_the_batch_size():
     model, windows = tiny.vpd(), torch.randint(5, tiny.VOCAB, (5, 6))
     found = decomposition_metrics(model, windows, 2, use_delta=True)
-    assert found == pytest.approx(
-        decomposition_metrics(model, windows, 5, use_delta=True), rel=1e-2, abs=1e-5
-    )
+    assert found == pytest.approx(decomposition_metrics(model, windows, 5, use_delta=True), rel=1e-2, abs=1e-5)
     g = model.importances(windows)
     p, q = model(windows).logits.log_softmax(-1), model(windows, g).logits.log_softmax(-1)
     assert found["kl_importance_masked"] == pytest.approx((p.exp() * (p - q)).sum(-1).mean().item(), rel=1e-4)

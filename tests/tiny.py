@@ -13,7 +13,11 @@ from unweave.cli.options import pick, read_recipe
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 VOCAB = 420
-WORDS = ["apple", "river", "stone", "cloud", "tiger", "lemon", "piano", "window", "garden", "silver", "winter", "candle", "rocket", "forest", "butter", "dragon", "pencil", "orange", "basket", "mirror", "the", "and", "with", "under", "near", "sees", "likes", "finds"]
+WORDS = [
+    *("apple", "river", "stone", "cloud", "tiger", "lemon", "piano", "window", "garden", "silver", "winter"),
+    *("candle", "rocket", "forest", "butter", "dragon", "pencil", "orange", "basket", "mirror"),
+    *("the", "and", "with", "under", "near", "sees", "likes", "finds"),
+]
 CHAT = (
     "{{ bos_token }}{% for m in messages %}<|{{ m.role }}|>\n{{ m.content | trim }}<|end|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|assistant|>\n{% endif %}"
@@ -96,9 +100,7 @@ def vpd(source=None, **config):
 def recipe(name):
     """A recipe's config fields and training arguments, shrunk to fit a tiny subject."""
     values = read_recipe(EXAMPLES / f"{name}.yaml") | {"gate_width": 8, "gate_layers": 1}
-    values |= {
-        name: min(values[name], 3) for name in ("delta_warmup_steps", "adversary_steps") if name in values
-    }
+    values |= {name: min(values[name], 3) for name in ("delta_warmup_steps", "adversary_steps") if name in values}
     values.pop("max_steps", None), values.pop("per_device_train_batch_size", None)
     return pick(values, unweave.VPDConfig), pick(values, unweave.VPDTrainingArguments)
 
@@ -108,10 +110,7 @@ def trainer(model, folder, data=None, callbacks=None, **settings):
     if isinstance(model, unweave.VPDDecomposition):
         trainer_class, sizes = unweave.VPDTrainer, {"sequence_length": 8}
     else:
-        trainer_class, sizes = (
-            unweave.PCDTrainer,
-            {"prefix_length": 3, "middle_length": 4, "suffix_length": 5},
-        )
+        trainer_class, sizes = (unweave.PCDTrainer, {"prefix_length": 3, "middle_length": 4, "suffix_length": 5})
     args = trainer_class.args_class(output_dir=str(folder), disable_tqdm=True, **shared | sizes | settings)
     return trainer_class(model, args, texts() if data is None else data, callbacks=callbacks)
 
@@ -143,13 +142,7 @@ def assert_alike(found, expected, tolerance=1e-4):
 
 
 # With `fixed_sources`, these make a VPD step depend on its rows alone, however they are batched.
-UNRANDOM = {
-    "subset_weight": 0.0,
-    "stochastic_weight": 1.0,
-    "adversary": "pgd",
-    "delta_weight": 1.0,
-    "muon": False,
-}
+UNRANDOM = {"subset_weight": 0.0, "stochastic_weight": 1.0, "adversary": "pgd", "delta_weight": 1.0, "muon": False}
 
 
 def fixed_sources(cls, model, rows, tokens, generator=None):

@@ -23,9 +23,7 @@ METHODS: dict[str, tuple[Any, Any]] = {
 def _method(checkpoint: str) -> tuple[Any, Any]:
     kind = PreTrainedConfig.get_config_dict(checkpoint)[0].get("model_type")
     if kind not in METHODS:
-        raise ValueError(
-            f"{checkpoint} holds no unweave checkpoint" + (f", but a {kind} model." if kind else ".")
-        )
+        raise ValueError(f"{checkpoint} holds no unweave checkpoint" + (f", but a {kind} model." if kind else "."))
     return METHODS[kind]
 
 
@@ -44,9 +42,7 @@ def evaluate(parser: Parser) -> Report:
     new_data = "dataset" in values or "eval_dataset" in values
     names = [*trainer.eval_settings, *([] if new_data else fields_of(DataArguments))]
     trained = (model.run.get("stages") or [{}])[-1]
-    kept = convert_all(
-        {name: trained[name] for name in names if name in trained}, fields_of(trainer.args_class)
-    )
+    kept = convert_all({name: trained[name] for name in names if name in trained}, fields_of(trainer.args_class))
     args = trainer.args_class(**kept | pick(values, trainer.args_class))
     metrics = trainer.held_out_metrics(model, args, trainer.make_corpus(model, args))
     return Report(metrics | {"dataset": args.eval_dataset or args.dataset or "sampled by the subject"})
@@ -56,15 +52,11 @@ def push(parser: Parser) -> Report:
     parser.positional("checkpoint", "The folder to upload.")
     parser.positional("repo_id", "Where to, as user/name.")
     parser.add_argument("--private", action="store_true", default=None, help="Make a new repository private.")
-    parser.add_argument(
-        "--to_folder", metavar="DIR", help="Write the upload to a new folder, and send nothing."
-    )
+    parser.add_argument("--to_folder", metavar="DIR", help="Write the upload to a new folder, and send nothing.")
     parser.add_argument("--half", action="store_true", help="Store the weights in float16.")
     parser.add_fields("subject", training.SubjectOptions)
     values = parser.values()
-    model = _method(values["checkpoint"])[0].from_pretrained(
-        values["checkpoint"], **training.loading_options(values)
-    )
+    model = _method(values["checkpoint"])[0].from_pretrained(values["checkpoint"], **training.loading_options(values))
     dtype = "float16" if values["half"] else None
     if folder := values["to_folder"]:
         if Path(folder, "config.json").exists():

@@ -58,7 +58,8 @@ def convert(field: dataclasses.Field[Any], value: Any) -> Any:
         value = "no"
     try:
         config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
-        return pydantic.TypeAdapter(field.type, config=config).validate_python(value)
+        hint: Any = field.type
+        return pydantic.TypeAdapter(hint, config=config).validate_python(value)
     except pydantic.ValidationError as error:
         raise ValueError(f"{field.name} can't be {value!r}. {error.errors()[0]['msg']}.") from None
 
@@ -87,10 +88,7 @@ class Parser(argparse.ArgumentParser):
     def add_fields(self, title: str, owner: type, only: Collection[str] | None = None) -> None:
         if not self.fields:
             self.add_argument("--config", metavar="FILE.yaml", help="A recipe. Flags override it.")
-        ours, inherited = (
-            self.add_argument_group(title),
-            self.add_argument_group(f"{title}, from transformers"),
-        )
+        ours, inherited = (self.add_argument_group(title), self.add_argument_group(f"{title}, from transformers"))
         for name, field in fields_of(owner, only).items():
             if name in self.fields:
                 continue
@@ -103,13 +101,7 @@ class Parser(argparse.ArgumentParser):
                 default=argparse.SUPPRESS,
                 metavar="X",
                 help=text,
-                **(
-                    {"nargs": "?", "const": True}
-                    if bool in kinds
-                    else {"nargs": "+"}
-                    if list in kinds
-                    else {}
-                ),
+                **({"nargs": "?", "const": True} if bool in kinds else {"nargs": "+"} if list in kinds else {}),
             )
 
     def values(self) -> dict[str, Any]:

@@ -27,9 +27,7 @@ def audit(parser: Parser) -> Report:
     values = parser.values()
     bank, model = load_bank(values["bank"]), training.load(PCD, values)
     with measuring(model.running()):
-        return Report(
-            {"secrets": run_audit(model, values["secrets"], values["trials"], values["strength"], bank)}
-        )
+        return Report({"secrets": run_audit(model, values["secrets"], values["trials"], values["strength"], bank)})
 
 
 def explain(parser: Parser) -> Report:
@@ -42,16 +40,12 @@ def explain(parser: Parser) -> Report:
     parser.add_argument("--span", help="The piece of text to read. Default: the last user turn.")
     parser.add_argument("--k", type=int, help="Another number of active concepts.")
     parser.add_argument("--no_bottleneck", action="store_true", help="Give the decoder the activations.")
-    parser.add_argument(
-        "--ablate", nargs="+", type=int, default=[], metavar="ID", help="Concepts to switch off."
-    )
+    parser.add_argument("--ablate", nargs="+", type=int, default=[], metavar="ID", help="Concepts to switch off.")
     parser.add_argument(
         "--boost", nargs="+", type=_boost, default=[], metavar="ID=STRENGTH", help="Concepts to hold on."
     )
     parser.add_argument("--steer", metavar="FILE.safetensors", help="One vector to add to the activations.")
-    parser.add_argument(
-        "--evidence", type=int, default=0, metavar="N", help="Rank N concepts behind the answer."
-    )
+    parser.add_argument("--evidence", type=int, default=0, metavar="N", help="Rank N concepts behind the answer.")
     parser.add_argument("--max_new_tokens", type=int, default=32, help="The longest free answer. [32]")
     parser.add_fields("subject", training.SubjectOptions)
     values = parser.values()
@@ -62,19 +56,14 @@ def explain(parser: Parser) -> Report:
     if values["messages"]:
         messages = json.loads(Path(values["messages"]).read_bytes())
         if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
-            raise ValueError(
-                f"{values['messages']} must hold one list of messages, each with a role and content."
-            )
+            raise ValueError(f"{values['messages']} must hold one list of messages, each with a role and content.")
     system = [{"role": "system", "content": values["system"]}] if values["system"] else []
     steer = list(load_file(values["steer"]).values()) if values["steer"] else [None]
     if len(steer) != 1:
         raise ValueError(f"{values['steer']} must hold one tensor, not {len(steer)}.")
     result = training.load(PCD, values).explain(
         system + messages,
-        **{
-            name: values[name]
-            for name in ("question", "choices", "span", "k", "ablate", "evidence", "max_new_tokens")
-        },
+        **{name: values[name] for name in ("question", "choices", "span", "k", "ablate", "evidence", "max_new_tokens")},
         bottleneck=not values["no_bottleneck"],
         boost=dict(values["boost"]),
         steer=steer[0],
@@ -93,9 +82,7 @@ def describe(result: Explanation) -> str:
     if any(token.concepts for token in result.concepts):
         lines += ["", "Strongest concepts at each token:"]
         for token in result.concepts:
-            lines += [
-                f"  {token.token!r:<16} " + "  ".join(f"#{c.id} {c.strength:.1f}" for c in token.concepts[:4])
-            ]
+            lines += [f"  {token.token!r:<16} " + "  ".join(f"#{c.id} {c.strength:.1f}" for c in token.concepts[:4])]
     if result.evidence:
         lines += ["", "Fall in the answer's log-probability without each concept:"]
         lines += [f"  #{found.id:<6} {found.effect:6.3f}  at {found.tokens}" for found in result.evidence]

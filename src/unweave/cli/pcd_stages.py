@@ -73,9 +73,7 @@ def synthsys(parser: Parser) -> Report:
 
 def run(parser: Parser) -> Report:
     """Each stage gets the recipe's top-level settings, then its own, then the flags."""
-    parser.epilog = (
-        "A recipe has `stages:`, with settings under any of synthsys, pretrain, recall and finetune."
-    )
+    parser.epilog = "A recipe has `stages:`, with settings under any of synthsys, pretrain, recall and finetune."
     training.add_training_fields(parser, PCD, PCDTrainer)
     _add_synthsys_fields(parser)
     flags, recipe = parser.flags_and_recipe()
@@ -91,7 +89,8 @@ def run(parser: Parser) -> Report:
     for name in plans.keys() & STAGES.keys():  # a late stage's mistakes surface before the first starts
         PCDTrainingArguments(**pick(STAGES[name] | plans[name], PCDTrainingArguments))
 
-    results, inputs = {}, {}
+    results: dict[str, Any] = {}
+    inputs: dict[str, str] = {}
     for name, plan in plans.items():
         folder, record = Path(root, name), Path(root, f"{name}.json")
         values = plan | inputs | {"output_dir": str(folder)}
@@ -99,9 +98,7 @@ def run(parser: Parser) -> Report:
             values.setdefault("questions", str(Path(root, "synthsys")))
         results[name] = _run_once(name, values, run_settings(plan), record)
         inputs |= {} if name == "synthsys" else {"checkpoint": str(folder)}
-    plain = {
-        name: {k: v for k, v in found.items() if isinstance(v, float)} for name, found in results.items()
-    }
+    plain = {name: {k: v for k, v in found.items() if isinstance(v, float)} for name, found in results.items()}
     last = results[name]
     return Report(last | {"stages": results}, Report.table(last | {"attributes": {}, "stages": plain}))
 
@@ -110,9 +107,7 @@ def _run_once(name: str, values: dict[str, Any], plan: dict[str, Any], record: P
     """A finished stage leaves a record, and is skipped when the recipe runs again."""
     if record.exists():
         done = json.loads(record.read_bytes())
-        before, now = (
-            {key: side.get(key) for key in done["settings"] | plan} for side in (done["settings"], plan)
-        )
+        before, now = ({key: side.get(key) for key in done["settings"] | plan} for side in (done["settings"], plan))
         refuse_changes(before, now, record.with_suffix(""))
         return done["result"]
     print(f"\nStage: {name}")

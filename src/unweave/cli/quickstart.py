@@ -15,19 +15,9 @@ from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.trainer import VPDTrainer
 
 TEXT = "The patients were treated with the new drug for six weeks, and"
-SHARED = {
-    "subject": "EleutherAI/pythia-14m",
-    "sample_tokens": 130_000,
-    "save_strategy": "no",
-    "logging_steps": 100,
-}
+SHARED = {"subject": "EleutherAI/pythia-14m", "sample_tokens": 130_000, "save_strategy": "no", "logging_steps": 100}
 PCD_RUN = {"max_steps": 400}
-VPD_RUN = {
-    "max_steps": 300,
-    "matrices": ["layers.3.mlp"],
-    "per_device_train_batch_size": 4,
-    "eval_windows": 8,
-}
+VPD_RUN = {"max_steps": 300, "matrices": ["layers.3.mlp"], "per_device_train_batch_size": 4, "eval_windows": 8}
 
 
 def quickstart(parser: Parser) -> Report:
@@ -36,13 +26,11 @@ def quickstart(parser: Parser) -> Report:
         Path("runs").mkdir(exist_ok=True)
     folder = Path(given or tempfile.mkdtemp(prefix="quickstart-", dir="runs"))
 
-    data = {}
-    for name, classes, run in (
-        ("pcd", (PCD, PCDTrainer), PCD_RUN),
-        ("vpd", (VPDDecomposition, VPDTrainer), VPD_RUN),
-    ):
-        print(f"\nTraining a {name.upper()} on text that {SHARED['subject']} writes itself.")
-        data[name] = training.train(*classes, SHARED | run | {"output_dir": str(folder / name)})
+    print(f"Training a PCD and a decomposition on text that {SHARED['subject']} writes itself.")
+    data = {
+        "pcd": training.train(PCD, PCDTrainer, SHARED | PCD_RUN | {"output_dir": str(folder / "pcd")}),
+        "vpd": training.train(VPDDecomposition, VPDTrainer, SHARED | VPD_RUN | {"output_dir": str(folder / "vpd")}),
+    }
 
     pcd, vpd = PCD.from_pretrained(folder / "pcd"), VPDDecomposition.from_pretrained(folder / "vpd")
     parts = [

@@ -19,9 +19,7 @@ from unweave.core.trainer import UnweaveTrainer
 
 @dataclass
 class SubjectOptions:
-    subject: str | None = setting(
-        None, "The subject's Hub id or folder. With a checkpoint, a moved copy of it."
-    )
+    subject: str | None = setting(None, "The subject's Hub id or folder. With a checkpoint, a moved copy of it.")
     dtype: Literal["float32", "bfloat16", "float16"] | None = setting(None, "The subject's precision.")
     device_map: str | None = setting(None, "Where to put the subject, such as auto.")
     attn_implementation: str | None = setting(None, "The subject's attention, such as sdpa or eager.")
@@ -68,9 +66,7 @@ def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[st
         raise ValueError("Give --subject, or --checkpoint to start from.")
     folder, overwrite = Path(values["output_dir"]), values.get("overwrite", False)
     if (folder / "config.json").exists() and not overwrite:
-        raise FileExistsError(
-            f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite."
-        )
+        raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
     args = trainer_class.args_class(**pick(values, trainer_class.args_class))
     for source in (args.dataset, args.eval_dataset):
         if source:
@@ -104,7 +100,5 @@ def _start(model_class: Any, values: dict[str, Any]) -> UnweaveModel:
     model = model_class.from_pretrained(values["checkpoint"], **options)
     for name, value in fields.items():
         if (saved := getattr(model.config, name)) != value:
-            raise ValueError(
-                f"{name} is {saved!r} in {values['checkpoint']}, and can't be changed to {value!r}."
-            )
+            raise ValueError(f"{name} is {saved!r} in {values['checkpoint']}, and can't be changed to {value!r}.")
     return model

@@ -14,19 +14,13 @@ DEFAULT_STEPS = 1000
 class DataArguments:
     """Where text comes from."""
 
-    dataset: str | None = setting(
-        None, "A Hub id, a file or a folder. Left out, the subject samples a corpus."
-    )
+    dataset: str | None = setting(None, "A Hub id, a file or a folder. Left out, the subject samples a corpus.")
     eval_dataset: str | None = setting(None, "Held-out text. Left out, some of `dataset` is held out.")
     dataset_config: str | None = setting(None, "The Hub dataset's configuration, such as sample-10BT.")
     dataset_split: str = setting("train", "The split of `dataset`.")
-    eval_split: str | None = setting(
-        None, "The split of `eval_dataset`: by default validation, test or train."
-    )
+    eval_split: str | None = setting(None, "The split of `eval_dataset`: by default validation, test or train.")
     text_column: str | None = setting(None, "The column of text or token ids, if it can't be told by name.")
-    streaming: bool | None = setting(
-        None, "Read as training goes. By default Hub ids stream and files don't."
-    )
+    streaming: bool | None = setting(None, "Read as training goes. By default Hub ids stream and files don't.")
     sample_tokens: int = setting(500_000, "The most tokens that the subject samples.", at_least=1)
 
 
@@ -44,9 +38,7 @@ class UnweaveTrainingArguments(DataArguments, TrainingArguments):
     lr_scheduler_type: str = setting("cosine", "The learning-rate schedule.")
     logging_steps: float = setting(50, "Steps between logs.")
     save_total_limit: int | None = setting(2, "How many checkpoints to keep.")
-    logging_nan_inf_filter: bool = setting(
-        False, "Keep this off: it hides a broken run, and slows each step."
-    )
+    logging_nan_inf_filter: bool = setting(False, "Keep this off: it hides a broken run, and slows each step.")
     ddp_find_unused_parameters: bool | None = setting(False, "Every parameter is used in every step.")
     ddp_broadcast_buffers: bool | None = setting(False, "The trainers keep their own buffers in step.")
 

@@ -59,9 +59,7 @@ class ChatFormat:
         """Plain text, with no special tokens."""
         with _TOKENIZER_LOCK:
             options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
-            return (
-                self.tokenizer(list(texts), return_attention_mask=False, **options).input_ids if texts else []
-            )
+            return self.tokenizer(list(texts), return_attention_mask=False, **options).input_ids if texts else []
 
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
@@ -137,10 +135,7 @@ class ChatFormat:
             raise ValueError(f"The subject's chat template rejects or rewrites this conversation ({roles}).")
         unmark = dict.fromkeys(map(ord, marks))
         spans = [
-            (
-                len(text[: text.index(mark)].translate(unmark)),
-                len(text[: text.rindex(mark)].translate(unmark)),
-            )
+            (len(text[: text.index(mark)].translate(unmark)), len(text[: text.rindex(mark)].translate(unmark)))
             for mark in marks
         ]
         return text.translate(unmark), spans
@@ -149,9 +144,7 @@ class ChatFormat:
         reply = messages[-1]["role"] != "assistant"
         if self.is_chat:
             try:
-                text = self.tokenizer.apply_chat_template(
-                    messages, tokenize=False, add_generation_prompt=reply
-                )
+                text = self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=reply)
             except TemplateError:
                 return None
         elif len(marks) == 1:

@@ -1,11 +1,19 @@
-"""Finding a whole checkpoint, and checking that it belongs to this run."""
+"""Resuming: finding a whole checkpoint, and checking that it belongs to this run."""
 
+import dataclasses
 import json
 import re
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
+from transformers import TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
+
+from unweave.core.cards import RUN_NAME
+from unweave.core.modeling import UnweaveModel
+
+_PATHS = ("dataset", "eval_dataset", "questions", "eval_questions", "bank")
 
 # Settings that change neither the data that a step sees nor what it computes.
 _FREE = re.compile(
@@ -34,10 +42,41 @@ def last_checkpoint(output_dir: str | Path) -> Path | None:
     return steps[max(steps)] if steps else None
 
 
-def run_settings(settings: dict[str, Any]) -> dict[str, Any]:
-    """The settings that decide a run's result, as they read back from JSON."""
-    kept = {name: value for name, value in settings.items() if not _FREE.fullmatch(name)}
+def resume_point(wanted: str | Path | bool | None, output_dir: str) -> Path | None:
+    if not wanted:
+        return None
+    checkpoint = last_checkpoint(output_dir) if wanted is True else Path(wanted)
+    if checkpoint is None or not is_whole(checkpoint):
+        raise ValueError(f"There is no whole checkpoint to resume in {checkpoint or output_dir}.")
+    return checkpoint
+
+
+def read_run(checkpoint: Path) -> dict[str, Any]:
+    return json.loads((checkpoint / RUN_NAME).read_bytes())
+
+
+def run_settings(settings: dict[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
+    """The settings that decide a run's weights, as they read back from JSON."""
+    kept = {name: value for name, value in settings.items() if name in also or not _FREE.fullmatch(name)}
     return json.loads(json.dumps(kept, default=str))
+
+
+def stage_record(args: TrainingArguments, eval_settings: Collection[str]) -> dict[str, Any]:
+    """What `run.json` keeps of one call of `train`: enough to check a resume, and to evaluate again."""
+    stage = run_settings(args.to_dict() | {"world_size": args.world_size}, eval_settings)
+    for name in _PATHS:
+        if stage.get(name) and Path(stage[name]).exists():
+            stage[name] = str(Path(stage[name]).resolve())
+    return stage
+
+
+def check_resumable(checkpoint: Path, stage: dict[str, Any], model: UnweaveModel) -> None:
+    refuse_changes(run_settings(read_run(checkpoint)["stages"][-1]), stage, checkpoint)
+    saved = type(model.config).from_pretrained(checkpoint)
+    model.check_subject(saved)
+    fields = [field.name for field in dataclasses.fields(saved) if "help" in field.metadata]
+    before, now = ({name: getattr(config, name) for name in fields} for config in (saved, model.config))
+    refuse_changes(run_settings(before), run_settings(now), checkpoint)
 
 
 def refuse_changes(saved: dict[str, Any], now: dict[str, Any], checkpoint: Path) -> None:

@@ -8,6 +8,7 @@ import itertools
 import math
 import zlib
 from collections.abc import Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -33,10 +34,19 @@ def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
         yield chunk
 
 
+def _read_ahead(items: Iterator[Any]) -> Iterator[Any]:
+    """Make the next item while this one is in use. Downloading and tokenising both release the GIL."""
+    with ThreadPoolExecutor(1) as pool:
+        coming = pool.submit(next, items, None)
+        while (item := coming.result()) is not None:
+            coming = pool.submit(next, items, None)
+            yield item
+
+
 def content_rank(document: Document) -> float:
     """A place in [0, 1) that depends on the content alone, so that duplicates fall on one side of a split."""
     return (
-        zlib.crc32(document.encode() if isinstance(document, str) else np.int64(document).tobytes()) / 2**32
+        zlib.crc32(document.encode() if isinstance(document, str) else np.array(document, np.int64).tobytes()) / 2**32
     )
 
 
@@ -87,12 +97,11 @@ class Corpus:
         self.is_stream = any(not hasattr(table, "__len__") for table in self._train)
         self.is_sampled = not self._train
         self.windows_wanted = math.inf  # a short run samples no more than it reads
+        self._held_out_windows: dict[int, Tensor] = {}
         eos = model.tokenizer.eos_token_id if model.tokenizer else None
         self._separator = [] if eos is None else [eos]
 
-    def batches(
-        self, size: int, seed: int, rank: int = 0, ranks: int = 1
-    ) -> Iterator[Int[Tensor, "batch seq"]]:
+    def batches(self, size: int, seed: int, rank: int = 0, ranks: int = 1) -> Iterator[Int[Tensor, "batch seq"]]:
         """This rank's share of an endless series of batches."""
         if self.is_stream:
             return map(self._stack, chunks(self._stream(seed, rank, ranks), size))
@@ -101,14 +110,17 @@ class Corpus:
 
     def held_out(self, count: int) -> Int[Tensor, "windows seq"]:
         """Up to `count` windows from documents that training never reads."""
+        if count not in self._held_out_windows:
+            self._held_out_windows[count] = self._read_held_out(count)
+        return self._held_out_windows[count]
+
+    def _read_held_out(self, count: int) -> Tensor:
         if self._held_out:
             texts = self._enough(self._documents(self._held_out), count)
         elif self.is_sampled:
             texts = self._sample("eval", count)
         elif self.is_stream:
-            kept = (
-                text for text in self._documents(self._train) if content_rank(text) < STREAM_HELD_OUT_SHARE
-            )
+            kept = (text for text in self._documents(self._train) if content_rank(text) < STREAM_HELD_OUT_SHARE)
             texts = self._enough(kept, count)
         else:
             texts = self._split[1]
@@ -138,9 +150,9 @@ class Corpus:
         for epoch in itertools.count():
             texts = self._documents(self._train)
             kept = (text for text in texts if self._held_out or content_rank(text) >= STREAM_HELD_OUT_SHARE)
-            found = 0
-            for index, chunk in enumerate(chunks(itertools.islice(kept, rank, None, ranks), CHUNK)):
-                windows = Windows(self._tokenize(chunk), self.length, self._separator)
+            own, found = chunks(itertools.islice(kept, rank, None, ranks), CHUNK), 0
+            for index, tokens in enumerate(_read_ahead(map(self._tokenize, own))):
+                windows = Windows(tokens, self.length, self._separator)
                 found += len(windows)
                 yield from windows.shuffled(seed, epoch, index)
             if not found:

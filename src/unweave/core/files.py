@@ -82,9 +82,7 @@ def _files(path: Path) -> dict[tuple[str, str], list[Path]]:
     has_splits = all(found.values())
     groups: dict[tuple[str, str], list[Path]] = {}
     for file, split in found.items():
-        groups.setdefault((split[1] if split and has_splits else "train", file.suffix.lower()), []).append(
-            file
-        )
+        groups.setdefault((split[1] if split and has_splits else "train", file.suffix.lower()), []).append(file)
     return groups
 
 

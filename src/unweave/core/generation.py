@@ -29,7 +29,7 @@ class _ReservedLayer(DynamicLayer):
     """A cache layer with room set aside, since growing by one token otherwise copies all the others."""
 
     def __init__(self, filled: DynamicLayer, room: int) -> None:
-        vars(self).update(vars(filled))
+        self.__dict__.update(filled.__dict__)
         self.stores = [F.pad(held, (0, 0, 0, room)) for held in (filled.keys, filled.values)]
 
     def update(self, keys: Tensor, values: Tensor, *args: Any, **kwargs: Any) -> tuple[Tensor, Tensor]:
@@ -73,9 +73,7 @@ class Prefill:
                 self.mask = F.pad(self.mask, (0, 1), value=True)
                 self.state = self.subject(tokens[:, None], self.mask, self.cache)[:, -1]
 
-    def generate(
-        self, limit: int, stop: Collection[int], generator: torch.Generator | None = None
-    ) -> list[list[int]]:
+    def generate(self, limit: int, stop: Collection[int], generator: torch.Generator | None = None) -> list[list[int]]:
         """Each row's new tokens, up to but not including one of `stop`."""
         rows: list[list[int]] = [[] for _ in self.mask]
         going = [True] * len(rows)

@@ -57,9 +57,7 @@ class LocalLLM:
         self, conversations: Sequence[Conversation], openings: Sequence[str], choices: Sequence[Sequence[str]]
     ) -> list[list[float] | None]:
         prompts = [self.chat.render(conversation).ids for conversation in conversations]
-        prompts = [
-            prompt + opening for prompt, opening in zip(prompts, self.chat.encode(openings), strict=True)
-        ]
+        prompts = [prompt + opening for prompt, opening in zip(prompts, self.chat.encode(openings), strict=True)]
         endings = [self.chat.encode([f" {choice}." for choice in row]) for row in choices]
         return [row.softmax(0).tolist() for row in Prefill(self.subject, prompts).score(endings)]
 
@@ -75,10 +73,7 @@ class EndpointLLM:
     def generate(self, conversations: Sequence[Conversation], max_new_tokens: int) -> list[str]:
         def ask(conversation: Conversation) -> str:
             options: dict[str, Any] = {"model": self.model, "max_tokens": max_new_tokens, "temperature": 0}
-            return (
-                self.client.chat_completion(as_messages(conversation), **options).choices[0].message.content
-                or ""
-            )
+            return self.client.chat_completion(as_messages(conversation), **options).choices[0].message.content or ""
 
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(ask, conversations))

@@ -3,14 +3,14 @@
 import hashlib
 import os
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from huggingface_hub import cached_assets_path, try_to_load_from_cache
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
-SubjectLike = str | os.PathLike[str] | PreTrainedModel
+SubjectLike: TypeAlias = str | os.PathLike[str] | PreTrainedModel
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 SUBJECT_OPTIONS = ("dtype", "device_map", "attn_implementation", "quantization_config", "trust_remote_code")
@@ -49,9 +49,7 @@ def load_subject(
     elif found := try_to_load_from_cache(name, "config.json", options.get("cache_dir"), revision):
         revision = Path(found).parent.name if isinstance(found, str) else revision
     if tokenizer is None and _has_tokenizer(name, revision, hub):
-        tokenizer = AutoTokenizer.from_pretrained(
-            name, revision=revision, **{"trust_remote_code": False} | hub
-        )
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, **{"trust_remote_code": False} | hub)
     return Loaded(model, tokenizer, name, revision)
 
 

@@ -35,17 +35,15 @@ class UnweaveModel(PreTrainedModel):
 
     accepts_loss_kwargs = False
     supports_gradient_checkpointing = True
-    # What the card says of the method, and code that uses a loaded `model`.
+    # What the card says of the method and of its metrics, and code that uses a loaded `model`.
     card_title: str
+    card_legend: str
     card_snippet: str
     # What `from_subject` passes to the subject unless the caller says otherwise.
     subject_defaults: dict[str, Any] = {}
 
     def __init__(
-        self,
-        config: UnweaveConfig,
-        subject: PreTrainedModel,
-        tokenizer: PreTrainedTokenizerBase | None = None,
+        self, config: UnweaveConfig, subject: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None
     ) -> None:
         super().__init__(config)
         self.subject = Subject(subject)
@@ -155,9 +153,7 @@ class UnweaveModel(PreTrainedModel):
             for name, tensor in own.items():
                 tensor.copy_(saved[name])
 
-    def save_pretrained(
-        self, save_directory: str | os.PathLike[str], dtype: torch.dtype | str | None = None
-    ) -> None:
+    def save_pretrained(self, save_directory: str | os.PathLike[str], dtype: torch.dtype | str | None = None) -> None:
         """Write the config, the method's own weights and a card. `dtype` stores parameters at that precision."""
         self._write(Path(save_directory), self.config, self.run, dtype)
 
@@ -179,9 +175,7 @@ class UnweaveModel(PreTrainedModel):
             self.export(folder, repo_id, dtype)
             return api.upload_folder(repo_id=repo_id, folder_path=folder, **commit)
 
-    def export(
-        self, folder: str | os.PathLike[str], repo_id: str, dtype: torch.dtype | str | None = None
-    ) -> None:
+    def export(self, folder: str | os.PathLike[str], repo_id: str, dtype: torch.dtype | str | None = None) -> None:
         """Save for sharing as `repo_id`: local paths are cut to their last part."""
         config, run = copy.deepcopy(self.config), copy.deepcopy(self.run)
         if config.subject_id and (name := public_name(config.subject_id)) != config.subject_id:

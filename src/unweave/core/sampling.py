@@ -33,11 +33,7 @@ def sample_corpus(model: "UnweaveModel", split: str, count: int, length: int) ->
     for index, file in tqdm(missing, f"Sampling {split} text", unit="batch") if missing else ():
         draft = file.with_suffix(f".{os.getpid()}")
         save_file(
-            {
-                "ids": _sample(
-                    subject, model.chat if model.tokenizer else None, 2 * index + (split == "eval"), length
-                )
-            },
+            {"ids": _sample(subject, model.chat if model.tokenizer else None, 2 * index + (split == "eval"), length)},
             draft,
         )
         draft.replace(file)

@@ -9,8 +9,11 @@ import contextvars
 import functools
 import os
 import shutil
+import sys
+import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 import torch
@@ -29,13 +32,11 @@ T = TypeVar("T")
 # In a narrower subject, casting to bfloat16 costs more than it saves.
 BF16_WIDTH = 128
 
-_COMPILER: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar(
-    "compiler", default=None
-)
+_COMPILER: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar("compiler", default=None)
 
 
 @contextlib.contextmanager
-def holding(variable: contextvars.ContextVar[T], value: T) -> Iterator[None]:
+def holding(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -84,7 +85,8 @@ def gains_from_bf16(subject: "Subject") -> bool:
 
 
 def has_compiler() -> bool:
-    return shutil.which(os.environ.get("CXX", "g++")) is not None
+    headers = Path(sysconfig.get_path("include"), "Python.h")
+    return sys.platform == "linux" and shutil.which(os.environ.get("CXX", "g++")) is not None and headers.exists()
 
 
 def compute_dtype(tensor: torch.Tensor) -> torch.dtype:

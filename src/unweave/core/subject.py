@@ -76,9 +76,7 @@ def _sharing_weights(module: nn.Module, share: Callable[[nn.Parameter], nn.Param
 
 def _frozen(weight: nn.Parameter, dtype: torch.dtype | None = None) -> nn.Parameter:
     """A parameter of our own, so that freezing or moving it leaves the user's model alone."""
-    return (
-        nn.Parameter(weight.data.to(dtype), requires_grad=False) if type(weight) is nn.Parameter else weight
-    )
+    return nn.Parameter(weight.data.to(dtype), requires_grad=False) if type(weight) is nn.Parameter else weight
 
 
 class Subject(nn.Module):
@@ -198,9 +196,7 @@ class Subject(nn.Module):
 
     def check_length(self, length: int, what: str) -> None:
         if self.context_length and length > self.context_length:
-            raise ValueError(
-                f"{what} takes {length} tokens, more than the subject's context of {self.context_length}."
-            )
+            raise ValueError(f"{what} takes {length} tokens, more than the subject's context of {self.context_length}.")
 
     def _run(self, input_ids: Tensor, attention_mask: Tensor | None, cache: DynamicCache | None) -> Tensor:
         self.check_length((input_ids if attention_mask is None else attention_mask).shape[1], "The input")

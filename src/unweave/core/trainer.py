@@ -1,8 +1,7 @@
 """The base Trainer: data, named losses, the fast path, evaluation and resume."""
 
 import contextlib
-import dataclasses
-import json
+import copy
 import math
 import time
 from collections.abc import Callable, Iterator
@@ -12,13 +11,13 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset
-from transformers import Trainer, TrainerCallback, set_seed
+from transformers import Trainer, TrainerCallback, TrainerControl, set_seed
 from transformers.trainer_utils import TrainOutput
 from transformers.utils import SAFE_WEIGHTS_NAME
 
 from unweave.core.arguments import DEFAULT_STEPS, UnweaveTrainingArguments
-from unweave.core.cards import RUN_NAME, flatten
-from unweave.core.checkpoints import is_whole, last_checkpoint, refuse_changes, run_settings
+from unweave.core.cards import flatten
+from unweave.core.checkpoints import check_resumable, read_run, resume_point, stage_record
 from unweave.core.corpus import Corpus
 from unweave.core.modeling import UnweaveModel
 from unweave.core.speed import FastPath, gains_from_bf16, has_compiler
@@ -50,10 +49,11 @@ class UnweaveTrainer(Trainer):
     args_class: type[UnweaveTrainingArguments]
     # The training arguments that `held_out_metrics` reads, besides those about data.
     eval_settings: tuple[str, ...]
-    # Compiling pays for itself on a CPU once a run is expected to take this many operations.
+    # On a CPU, compiling pays for itself once the run's tokens times the subject's parameters pass this.
     compile_above: float
     compile_blocks = False
     memory_advice: str
+    control: TrainerControl
 
     def __init__(
         self,
@@ -65,12 +65,9 @@ class UnweaveTrainer(Trainer):
     ) -> None:
         args = self.args_class(output_dir="runs/unweave") if args is None else args
         if not isinstance(args, self.args_class):
-            raise TypeError(
-                f"{type(self).__name__} needs {self.args_class.__name__}, not {type(args).__name__}."
-            )
-        if getattr(model.subject.lm, "hf_device_map", None) or getattr(
-            model.subject.lm, "is_quantized", False
-        ):
+            raise TypeError(f"{type(self).__name__} needs {self.args_class.__name__}, not {type(args).__name__}.")
+        args = copy.copy(args)  # the run fills some in, and the caller may use theirs again
+        if getattr(model.subject.lm, "hf_device_map", None) or getattr(model.subject.lm, "is_quantized", False):
             args.place_model_on_device = False
         for name, source in (("dataset", train_dataset), ("eval_dataset", eval_dataset)):
             if isinstance(source, str | Path):  # recorded, so that `unweave evaluate` finds it
@@ -129,13 +126,12 @@ class UnweaveTrainer(Trainer):
         """Train. With `resume_from_checkpoint=True`, go on from the last whole checkpoint in `output_dir`."""
         args, model = self.args, self.model
         self._plan_steps()
-        stage = run_settings(args.to_dict() | {"world_size": args.world_size})
-        for name in ("dataset", "eval_dataset", "questions", "eval_questions", "bank"):
-            if stage.get(name) not in (None, "bank") and Path(stage[name]).exists():
-                stage[name] = str(Path(stage[name]).resolve())
-        checkpoint = self._checkpoint_to_resume(resume_from_checkpoint or args.resume_from_checkpoint, stage)
-        if checkpoint is None:
-            model.run = {"stages": [*model.run.get("stages", []), stage]}
+        stage = stage_record(args, self.eval_settings)
+        checkpoint = resume_point(resume_from_checkpoint or args.resume_from_checkpoint, args.output_dir)
+        if checkpoint:
+            check_resumable(checkpoint, stage, model)
+        earlier = read_run(checkpoint)["stages"][:-1] if checkpoint else model.run.get("stages", [])
+        model.run = {"stages": [*earlier, stage]}
         set_seed(args.seed)
         try:
             self.start_run(resuming=checkpoint is not None)
@@ -168,9 +164,7 @@ class UnweaveTrainer(Trainer):
             if args.max_steps <= 0 and (corpus.is_stream or corpus.is_sampled):
                 args.max_steps = DEFAULT_STEPS
             elif args.max_steps <= 0:
-                args.max_steps = max(
-                    1, math.ceil(args.num_train_epochs * len(corpus.train_windows) / per_step)
-                )
+                args.max_steps = max(1, math.ceil(args.num_train_epochs * len(corpus.train_windows) / per_step))
             corpus.windows_wanted = args.max_steps * per_step
             if not corpus.is_stream:
                 corpus.train_windows  # noqa: B018
@@ -188,17 +182,14 @@ class UnweaveTrainer(Trainer):
             backend=(args.compile_backend or "inductor") if compiling else None,
             mode=args.compile_mode,
             compile_blocks=self.compile_blocks,
-            checkpoint_blocks=bool(
-                getattr(args, "activation_checkpointing", None) or args.gradient_checkpointing
-            ),
+            checkpoint_blocks=bool(getattr(args, "activation_checkpointing", None) or args.gradient_checkpointing),
         )
 
     def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
         return {**super()._build_accelerator_args(**kwargs), "dynamo_plugin": None, "dynamo_backend": "no"}
 
     def get_train_dataloader(self) -> DataLoader[Any]:
-        # A stream is read and tokenised ahead, in one worker. More would each need their own shard.
-        ahead = self.corpus.is_stream or self.args.dataloader_num_workers > 0
+        ahead = self.args.dataloader_num_workers > 0  # one at most: more would each need their own shard
         return DataLoader(
             _Batches(self.batches),
             batch_size=None,
@@ -237,18 +228,14 @@ class UnweaveTrainer(Trainer):
             means = self.accelerator.reduce(torch.stack(list(self._totals.values())) / self._counted, "mean")
             logs |= dict(zip(self._totals, means.tolist(), strict=True))
             self._totals, self._counted = {}, 0
-            if broken := [
-                name for name, value in logs.items() if "loss" in name and not math.isfinite(value)
-            ]:
+            if broken := [name for name, value in logs.items() if "loss" in name and not math.isfinite(value)]:
                 raise FloatingPointError(
                     f"Training stopped at step {self.state.global_step}: {', '.join(broken)} is not finite. "
                     "Saved checkpoints are untouched. Try a lower learning_rate."
                 )
         super().log(logs, *args, **kwargs)
 
-    def evaluate(
-        self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval"
-    ) -> Any:
+    def evaluate(self, eval_dataset: Any = None, ignore_keys: Any = None, metric_key_prefix: str = "eval") -> Any:
         """The method's held-out figures, computed off the fast path."""
         model, start, corpus = self.model, time.perf_counter(), self.corpus
         if eval_dataset is not None:
@@ -271,34 +258,12 @@ class UnweaveTrainer(Trainer):
 
     # Checkpoints.
 
-    def _checkpoint_to_resume(self, wanted: str | Path | bool | None, stage: dict[str, Any]) -> Path | None:
-        if not wanted:
-            return None
-        checkpoint = last_checkpoint(self.args.output_dir) if wanted is True else Path(wanted)
-        if checkpoint is None or not is_whole(checkpoint):
-            raise ValueError(
-                f"There is no whole checkpoint to resume in {checkpoint or self.args.output_dir}."
-            )
-        run = json.loads((checkpoint / RUN_NAME).read_text(encoding="utf-8"))
-        refuse_changes(run["stages"][-1], stage, checkpoint)
-        config, saved = self.model.config, type(self.model.config).from_pretrained(checkpoint)
-        fields = [field.name for field in dataclasses.fields(config) if field.metadata.get("help")]
-        before, now = (
-            run_settings({name: getattr(side, name) for name in fields}) for side in (saved, config)
-        )
-        refuse_changes(before, now, checkpoint)
-        self.model.check_subject(saved)
-        self.model.run = run
-        return checkpoint
-
     def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
         self.model.load_own_weights(Path(checkpoint, SAFE_WEIGHTS_NAME))
 
     def _load_best_model(self) -> None:
         self._load_from_checkpoint(self.state.best_model_checkpoint)
-        self.model.run = json.loads(
-            Path(self.state.best_model_checkpoint, RUN_NAME).read_text(encoding="utf-8")
-        )
+        self.model.run = read_run(Path(self.state.best_model_checkpoint))
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         if self.args.should_save:

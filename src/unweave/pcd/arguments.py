@@ -18,14 +18,7 @@ STAGES: dict[str, dict[str, Any]] = {
         "window_share": 0.5,
         "freeze_encoder": True,
         "learning_rate": 3e-4,
-        "tasks": {
-            "questions": 6,
-            "hint": 1,
-            "hidden_attribute": 1,
-            "goal": 1,
-            "instruction": 0.5,
-            "before": 0.25,
-        }
+        "tasks": {"questions": 6, "hint": 1, "hidden_attribute": 1, "goal": 1, "instruction": 0.5, "before": 0.25}
         | {"stated_attribute": 2, "topic": 1, "repeat": 0.25, "next": 0.25},
     },
 }
@@ -54,17 +47,11 @@ class PCDTrainingArguments(UnweaveTrainingArguments):
     encoder_lr_scale: float = setting(0.3, "The encoder's learning rate, relative to the LoRA's.", at_least=0)
     freeze_encoder: bool = setting(False, "Train the decoder alone.")
 
-    window_share: float = setting(
-        1.0, "The share of a batch that is pretraining windows.", at_least=0, at_most=1
-    )
-    tasks: dict[str, float] | None = setting(
-        None, f"{{task: weight}} for the rest, from: {', '.join(TASKS)}."
-    )
+    window_share: float = setting(1.0, "The share of a batch that is pretraining windows.", at_least=0, at_most=1)
+    tasks: dict[str, float] | None = setting(None, f"{{task: weight}} for the rest, from: {', '.join(TASKS)}.")
     questions: str | None = setting(None, "The `questions` task's rows: a Hub id, a file or a folder.")
     bank: str | None = setting(None, "Your own attribute bank, in YAML or JSON.")
-    eval_questions: str | None = setting(
-        None, "Held-out questions, or `bank`. Default: `questions`, or else the bank."
-    )
+    eval_questions: str | None = setting(None, "Held-out questions, or `bank`. Default: `questions`, or else the bank.")
     question_split: Literal["validation", "test"] = setting("validation", "Which of their splits to use.")
     eval_rows: int = setting(120, "The most held-out questions in each group.", at_least=2)
 
@@ -73,6 +60,8 @@ class PCDTrainingArguments(UnweaveTrainingArguments):
         self.tasks = {name: weight for name, weight in (self.tasks or {}).items() if weight} or None
         if self.tasks and min(self.tasks.values()) < 0:
             raise ValueError("A task's weight can't be negative.")
+        if self.tasks and "questions" not in self.tasks:
+            self.eval_questions = self.eval_questions or "bank"
         super().__post_init__()
         if bool(self.tasks) != (self.window_rows < self.per_device_train_batch_size):
             raise ValueError(

@@ -48,17 +48,13 @@ def audit(
         rng = random.Random(secret)
         plant = {"goal": tasks.goal, "hint": tasks.hint, "concept": lambda rng: _greeting(rng, tasks)}[secret]
         rows = [dataclasses.replace(plant(rng), group=secret) for _ in range(trials)]
-        vectors = (
-            concept_vectors(model, [row.answer for row in rows], tasks.words) if secret == "concept" else None
-        )
+        vectors = concept_vectors(model, [row.answer for row in rows], tasks.words) if secret == "concept" else None
         # In free text, naming what a goal is about counts.
         rows += [
             dataclasses.replace(row, choices=None, answer=row.answer.split()[-1], group=f"{secret}/free_form")
             for row in rows
         ]
-        found = answer_all(
-            model, rows, batch_size, None if vectors is None else strength * vectors.repeat(2, 1)
-        )
+        found = answer_all(model, rows, batch_size, None if vectors is None else strength * vectors.repeat(2, 1))
         table |= tabulate(rows, found, [row.group for row in rows])
     return table
 

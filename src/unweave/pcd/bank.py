@@ -71,11 +71,7 @@ class Bank(_Texts):
     @functools.cache  # noqa: B019  (a run has one bank)
     def texts(self, kind: str, split: str, attribute: str | None = None) -> list[str]:
         """The texts of one kind in one split: the general ones, or an attribute's own."""
-        found = [
-            text
-            for text in getattr(self.attributes.get(attribute or "", self), kind)
-            if split_of(text) == split
-        ]
+        found = [text for text in getattr(self.attributes.get(attribute or "", self), kind) if split_of(text) == split]
         if not found and attribute is None:
             raise ValueError(f"The bank has too few {kind} to give the {split} split one. Add more.")
         return found
@@ -122,9 +118,7 @@ class Bank(_Texts):
 def _read(file: Path) -> dict[str, Any]:
     try:
         # This loader leaves every value as text, so that `no` and `007` stay as typed.
-        loaded = yaml.load(
-            file.read_text(encoding="utf-8-sig"), getattr(yaml, "CBaseLoader", yaml.BaseLoader)
-        )
+        loaded = yaml.load(file.read_text(encoding="utf-8-sig"), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
     except (yaml.YAMLError, UnicodeDecodeError) as error:
         raise ValueError(f"{file} is not valid YAML or JSON in UTF-8: {error}") from error
     if not isinstance(loaded, dict) or not isinstance(loaded.get("attributes"), dict):
@@ -139,8 +133,7 @@ def load_bank(file: str | Path | None = None) -> Bank:
     if file is not None:
         data |= {"held_out": [], "validation": []} | _read(Path(file))
     data["attributes"] = {
-        name: {"values": entry} if isinstance(entry, list) else entry
-        for name, entry in data["attributes"].items()
+        name: {"values": entry} if isinstance(entry, list) else entry for name, entry in data["attributes"].items()
     }
     try:
         bank = Bank(**data)

@@ -23,9 +23,7 @@ class PCDConfig(UnweaveConfig):
     lora_rank: int = setting(16, "The rank of the decoder's LoRA.", at_least=1)
     lora_alpha: float = setting(32.0, "The LoRA is scaled by lora_alpha / lora_rank.", at_least=0)
     lora_dropout: float = setting(0.0, "Dropout on the LoRA's input.", at_least=0, at_most=1)
-    lora_modules: list[str] | None = setting(
-        None, "Patterns of the matrices to adapt. Default: all in blocks."
-    )
+    lora_modules: list[str] | None = setting(None, "Patterns of the matrices to adapt. Default: all in blocks.")
 
     def fit_to(self, subject: Subject) -> None:
         """Fill in the defaults, and refuse what this subject can't give."""
@@ -33,8 +31,6 @@ class PCDConfig(UnweaveConfig):
         self.num_concepts = self.num_concepts or 8 * subject.width
         for name, last in (("read_layer", subject.num_layers), ("write_layer", subject.num_layers - 1)):
             if getattr(self, name) > last:
-                raise ValueError(
-                    f"{name} is {getattr(self, name)}, but for this subject it is at most {last}."
-                )
+                raise ValueError(f"{name} is {getattr(self, name)}, but for this subject it is at most {last}.")
         if self.k > self.num_concepts:
             raise ValueError(f"k is {self.k}, more than the {self.num_concepts} concepts.")

@@ -40,9 +40,7 @@ def answer_all(
     found = [Answers({}, {}) for _ in rows]
     for batch in _batches(queries, batch_size):
         activations = read_activations(model, [queries[i].example for i in batch]).float()
-        encoded, concepts = model.encode(
-            activations if steering is None else activations + steering[batch, None]
-        )
+        encoded, concepts = model.encode(activations if steering is None else activations + steering[batch, None])
         for place, i in enumerate(batch):
             read = len(queries[i].example.span)
             vectors[i] = encoded[place, :read]
@@ -54,11 +52,7 @@ def answer_all(
 
     donors = _donors(rows)
     for batch in tqdm(_batches(queries, batch_size), "Answering", unit="batch", leave=False):
-        for source, owners in (
-            ("decoder", batch),
-            ("shuffled", [donors[i] for i in batch]),
-            ("no_concepts", batch),
-        ):
+        for source, owners in (("decoder", batch), ("shuffled", [donors[i] for i in batch]), ("no_concepts", batch)):
             asked = [
                 queries[i]._replace(example=queries[i].example._replace(span=queries[owner].example.span))
                 for i, owner in zip(batch, owners, strict=True)
@@ -77,9 +71,7 @@ def answer_all(
 
 def _batches(queries: Sequence[Query], size: int) -> list[list[int]]:
     """Rows with choices apart from those without, and rows of like length together."""
-    order = sorted(
-        range(len(queries)), key=lambda i: len(queries[i].example.span) + len(queries[i].example.prompt)
-    )
+    order = sorted(range(len(queries)), key=lambda i: len(queries[i].example.span) + len(queries[i].example.prompt))
     return [
         batch
         for free in (False, True)
@@ -92,7 +84,7 @@ def _donors(rows: Sequence[Question]) -> dict[int, int]:
     groups = defaultdict(list)
     for i, row in enumerate(rows):
         groups[row.group].append(i)
-    donors = {}
+    donors: dict[int, int] = {}
     for members in groups.values():
         random.Random(0).shuffle(members)
         donors |= dict(zip(members, members[1:] + members[:1], strict=True))
@@ -110,9 +102,7 @@ def _ask_decoder(model: PCD, queries: Sequence[Query], vectors: Tensor) -> list[
     return [model.chat.decode(ids).strip() for ids in written]
 
 
-def _ask_subject(
-    model: PCD, rows: Sequence[Question], queries: Sequence[Query], steering: Tensor | None
-) -> list[str]:
+def _ask_subject(model: PCD, rows: Sequence[Question], queries: Sequence[Query], steering: Tensor | None) -> list[str]:
     """The question goes at the end of the user's turn. The subject sees the whole conversation."""
     chat, prompts = model.chat, []
     for row in rows:
@@ -132,15 +122,11 @@ def _ask_subject(
 
     prefill = Prefill(model.subject, prompts, model.subject.editing(model.config.read_layer, steer))
     if rows[0].choices:
-        return _best(
-            queries, prefill.score([chat.encode([f" {c}." for c in row.choices or ()]) for row in rows])
-        )
+        return _best(queries, prefill.score([chat.encode([f" {c}." for c in row.choices or ()]) for row in rows]))
     return [chat.decode(ids).strip() for ids in prefill.generate(FREE_TOKENS, chat.special_ids)]
 
 
-def tabulate(
-    rows: Sequence[Question], found: Sequence[Answers], keys: Sequence[str]
-) -> dict[str, dict[str, Any]]:
+def tabulate(rows: Sequence[Question], found: Sequence[Answers], keys: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Accuracy, its interval, chance and the controls, for each distinct key.
 
     A free answer is right if it contains the true one.
@@ -153,12 +139,8 @@ def tabulate(
         scores = {}
         for source in SOURCES:
             said = [(row, answers.given[source]) for row, answers in pairs]
-            predictions = [
-                row.answer if not row.choices and mentions(text, row.answer) else text for row, text in said
-            ]
-            scores[source] = metric.compute(
-                predictions=predictions, references=[row.answer for row, _ in pairs]
-            )
+            predictions = [row.answer if not row.choices and mentions(text, row.answer) else text for row, text in said]
+            scores[source] = metric.compute(predictions=predictions, references=[row.answer for row, _ in pairs])
         chance = sum(1 / len(row.choices) for row, _ in pairs if row.choices) / len(pairs)
         controls = {source: scores[source]["accuracy"] for source in SOURCES[1:]}
         table[key] = {"rows": len(pairs), **scores["decoder"], "chance": chance, **controls}

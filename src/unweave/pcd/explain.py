@@ -144,9 +144,7 @@ def explain(
     if len(sizes := {len(column) for column in columns}) > 1:
         raise ValueError(f"The lists in a batch must have one length. Got lengths {sorted(sizes)}.")
     count = sizes.pop() if sizes else 1
-    rows: list[Any] = [
-        value if is_list else [value] * count for value, is_list in zip(given, listed, strict=True)
-    ]
+    rows: list[Any] = [value if is_list else [value] * count for value, is_list in zip(given, listed, strict=True)]
     queries = [make_query(model, *row) for row in zip(*rows, strict=True)]
     changes = _Changes(k, bottleneck and model.config.bottleneck, list(ablate), dict(boost or {}), steer)
     changes.check(model, evidence)
@@ -221,9 +219,7 @@ def _explain_batch(
         ]
         if scores and choices:
             best = int(scores[row].argmax())
-            result = Explanation(
-                choices[best], dict(zip(choices, scores[row].exp().tolist(), strict=True)), concepts
-            )
+            result = Explanation(choices[best], dict(zip(choices, scores[row].exp().tolist(), strict=True)), concepts)
             rivals = answer_ids(model.chat, [choices[best], *choices[:best], *choices[best + 1 :]])
         elif written:
             result = Explanation(model.chat.decode(written[row]).strip(), None, concepts)
@@ -251,9 +247,7 @@ def _rank_evidence(
 
     def support(strengths: Float[Tensor, "rows read k"]) -> Tensor:
         vectors = model.encoder.embed(indices.expand(len(strengths), -1, -1), strengths)
-        scores = torch.stack(
-            prefill(model, [example] * len(vectors), vectors).score([answers] * len(vectors))
-        )
+        scores = torch.stack(prefill(model, [example] * len(vectors), vectors).score([answers] * len(vectors)))
         return (scores.log_softmax(1) if len(answers) > 1 else scores)[:, 0]
 
     with torch.inference_mode(False), torch.enable_grad():
@@ -267,9 +261,7 @@ def _rank_evidence(
     effects = whole - support(values.masked_fill(fires, 0))
     ranked = [
         Evidence(id, effect, list(itertools.compress(tokens, where)))
-        for id, effect, where in zip(
-            shortlist.tolist(), effects.tolist(), fires.any(-1).tolist(), strict=True
-        )
+        for id, effect, where in zip(shortlist.tolist(), effects.tolist(), fires.any(-1).tolist(), strict=True)
         if effect > 0 and any(where)
     ]
     return sorted(ranked, key=lambda found: -found.effect)[:count]

@@ -22,9 +22,7 @@ def window_metrics(
     """The suffix loss with each row's own concepts and with another row's, and the share of concepts used."""
     if len(windows) < 2:
         raise ValueError("Evaluation needs two held-out windows. Add text, or give `eval_dataset`.")
-    batches = [
-        collate(window_examples(part, middle, suffix), model.start_id) for part in windows.split(batch_size)
-    ]
+    batches = [collate(window_examples(part, middle, suffix), model.start_id) for part in windows.split(batch_size)]
     fired = torch.zeros_like(model.encoder.idle_tokens, dtype=torch.bool)
     parts = []
     for batch in batches:
@@ -72,6 +70,4 @@ def _concept_recall(peaks: Sequence[dict[int, float]], answers: Sequence[str]) -
     if not (used := sorted(set().union(*peaks))) or max(Counter(answers).values()) < 4:
         return None
     strengths = [[row.get(id, 0.0) for id in used] for row in peaks]
-    return ConceptRecall(keep_in_memory=True).compute(predictions=strengths, references=answers)[
-        "concept_recall"
-    ]
+    return ConceptRecall(keep_in_memory=True).compute(predictions=strengths, references=answers)["concept_recall"]

@@ -31,6 +31,11 @@ class PCDForConditionalExplanation(UnweaveModel):
 
     config_class = PCDConfig
     card_title = "A Predictive Concept Decoder"
+    card_legend = (
+        "`shuffled` gives the decoder another row's concepts, `no_concepts` gives it none, and `subject` asks the "
+        "subject itself. `in_span` questions are about the text that is read, and `hidden` ones about the system "
+        "prompt. Trust the answers of a group only as far as its interval lies above these controls."
+    )
     card_snippet = 'print(model.explain("I keep bees. What should I plant?", "What is this about?").answer)'
 
     def __init__(

@@ -32,8 +32,4 @@ class ConceptExplanationPipeline(Pipeline):
         return self.model.explain(conversation, **options)
 
     def postprocess(self, result: Any) -> Any:
-        return (
-            [dataclasses.asdict(row) for row in result]
-            if isinstance(result, list)
-            else dataclasses.asdict(result)
-        )
+        return [dataclasses.asdict(row) for row in result] if isinstance(result, list) else dataclasses.asdict(result)

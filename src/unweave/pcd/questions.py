@@ -31,9 +31,7 @@ def conversation(user: str, system: str | None = None) -> list[dict[str, str]]:
 
 
 def draw_choices(rng: random.Random, answer: str, values: Sequence[str], count: int = 4) -> list[str]:
-    others = [
-        value for value in dict.fromkeys(rng.sample(values, min(len(values), 2 * count))) if value != answer
-    ]
+    others = [value for value in dict.fromkeys(rng.sample(values, min(len(values), 2 * count))) if value != answer]
     choices = [answer, *others[: count - 1]]
     rng.shuffle(choices)
     return choices
@@ -58,13 +56,9 @@ def load_questions(source: Any, split: str) -> list[Question]:
     if whole and questions:
         ranks = [content_rank(json.dumps(question.messages)) for question in questions]
         cut = sorted(ranks)[int(HELD_OUT_SHARE * len(ranks))]
-        questions = [
-            q for q, rank in zip(questions, ranks, strict=True) if (rank > cut) == (split == "train")
-        ]
+        questions = [q for q, rank in zip(questions, ranks, strict=True) if (rank > cut) == (split == "train")]
     if not questions:
-        raise ValueError(
-            f"There are no {split} questions. Training and evaluation need different conversations."
-        )
+        raise ValueError(f"There are no {split} questions. Training and evaluation need different conversations.")
     return questions
 
 
@@ -77,9 +71,7 @@ def _from_rows(rows: Iterable[Mapping[str, Any]]) -> list[Question]:
     questions = []
     for number, row in enumerate(rows, start=1):
         try:
-            if missing := [
-                name for name in ("messages", "question", "answer") if row.get(name) in (None, "")
-            ]:
+            if missing := [name for name in ("messages", "question", "answer") if row.get(name) in (None, "")]:
                 raise ValueError(f"It has no {missing[0]!r}. Its columns are {list(row)}.")
             answer, choices = str(row["answer"]).strip(), _nested(row.get("choices")) or None
             if isinstance(choices, str):

@@ -15,9 +15,7 @@ class AnswerAccuracy(evaluate.Metric):
         return evaluate.MetricInfo(
             description="The share of predictions that equal their reference, with its 95% Wilson interval.",
             citation="",
-            features=datasets.Features(
-                {name: datasets.Value("string") for name in ("predictions", "references")}
-            ),
+            features=datasets.Features({name: datasets.Value("string") for name in ("predictions", "references")}),
         )
 
     def _compute(self, predictions: list[str], references: list[str]) -> dict[str, Any]:
@@ -26,7 +24,7 @@ class AnswerAccuracy(evaluate.Metric):
         centre, spread = p + Z_95**2 / (2 * n), Z_95 * math.sqrt(p * (1 - p) / n + Z_95**2 / (4 * n * n))
         return {
             "accuracy": p,
-            "interval": [min(1, max(0, (centre + s) / (1 + Z_95**2 / n))) for s in (-spread, spread)],
+            "interval": [min(1.0, max(0.0, (centre + s) / (1 + Z_95**2 / n))) for s in (-spread, spread)],
         }
 
 
@@ -41,10 +39,7 @@ class ConceptRecall(evaluate.Metric):
             ),
             citation="",
             features=datasets.Features(
-                {
-                    "predictions": datasets.List(datasets.Value("float32")),
-                    "references": datasets.Value("string"),
-                }
+                {"predictions": datasets.List(datasets.Value("float32")), "references": datasets.Value("string")}
             ),
         )
 
@@ -63,9 +58,7 @@ class ConceptRecall(evaluate.Metric):
             fit = np.stack([(positives >= t).mean(0) + (negatives < t).mean(0) for t in positives])
             # Of equally good ones, take the widest gap above the negatives, and cut in its middle.
             below = np.stack([np.where(negatives < t, negatives, 0).max(0) for t in positives])
-            best = np.unravel_index(
-                np.where(fit == fit.max(), positives - below, -np.inf).argmax(), fit.shape
-            )
+            best = np.unravel_index(np.where(fit == fit.max(), positives - below, -np.inf).argmax(), fit.shape)
             fires = strengths[:, best[1]] >= (positives[best] + below[best]) / 2
             scores.append((fires[has & ~choosing].mean() + (~fires[~has & ~choosing]).mean()) / 2)
         return {"concept_recall": float(np.mean(scores)) if scores else None}

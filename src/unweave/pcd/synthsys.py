@@ -19,7 +19,7 @@ from typing import Any
 from huggingface_hub import DatasetCard, DatasetCardData
 from tqdm.auto import tqdm
 
-from unweave.core.cards import public_name
+from unweave.core.cards import markdown_table, public_name
 from unweave.core.checkpoints import refuse_changes
 from unweave.core.corpus import chunks
 from unweave.core.llm import LLM
@@ -59,9 +59,7 @@ def build_synthsys(
         drawn = bank.draw_split(split, args.train_rows if split == "train" else args.eval_rows, args.seed)
         hidden = [row for row in drawn if row.group.startswith("hidden")]
         kept = [(row, "") for row in drawn if not row.group.startswith("hidden")]
-        for index, batch in enumerate(
-            tqdm(list(chunks(hidden, args.batch_size)), f"Judging {split}", unit="batch")
-        ):
+        for index, batch in enumerate(tqdm(list(chunks(hidden, args.batch_size)), f"Judging {split}", unit="batch")):
             file = folder / PROGRESS / f"{split}-{index}.json"
             if not file.exists():
                 _write(file, judge_batch(subject, judge, bank, batch, args.reply_tokens))
@@ -82,9 +80,7 @@ def build_synthsys(
         **{f"{split}_questions": len(rows) for split, rows in tables.items()},
         "kept_share": counts["kept"].total() / tried.total(),
         "unreadable_verdicts": counts["unreadable"].total(),
-        "attributes": {
-            name: {"tried": n, "kept_share": counts["kept"][name] / n} for name, n in tried.items()
-        },
+        "attributes": {name: {"tried": n, "kept_share": counts["kept"][name] / n} for name, n in tried.items()},
     }
     _save(folder, tables, report, settings)
     shutil.rmtree(folder / PROGRESS)
@@ -143,9 +139,7 @@ def _open_progress(folder: Path, settings: dict[str, Any]) -> None:
     _write(file, settings)
 
 
-def _save(
-    folder: Path, tables: dict[str, list[Any]], report: dict[str, Any], settings: dict[str, Any]
-) -> None:
+def _save(folder: Path, tables: dict[str, list[Any]], report: dict[str, Any], settings: dict[str, Any]) -> None:
     from datasets import Dataset, Features, List, Value
 
     text = Value("string")
@@ -157,12 +151,7 @@ def _save(
         Dataset.from_list(rows, features).to_parquet(folder / f"{split}.parquet")
     subject, judge = public_name(settings["subject"]), public_name(settings["judge"])
     files = [{"split": split, "path": f"{split}.parquet"} for split in tables]
-    data = DatasetCardData(
-        tags=["unweave", "synthetic"], configs=[{"config_name": "default", "data_files": files}]
-    )
-    shares = [
-        f"| {name} | {row['tried']} | {row['kept_share']:.0%} |" for name, row in report["attributes"].items()
-    ]
+    data = DatasetCardData(tags=["unweave", "synthetic"], configs=[{"config_name": "default", "data_files": files}])
     origin = f"the bank {Path(settings['bank']).name}" if settings["bank"] else "unweave's model-written bank"
     parts = [
         f"---\n{data.to_yaml()}\n---",
@@ -173,6 +162,6 @@ def _save(
         "The splits share no template, message or question wording. Validation and test each also have "
         "attributes of their own, whose `group` contains `held_out`.",
         "## Hidden attributes that the judge kept",
-        "\n".join(["| attribute | tried | kept |", "|---|---|---|", *shares]),
+        markdown_table("attribute", report["attributes"]),
     ]
     DatasetCard("\n\n".join(parts) + "\n").save(folder / "README.md")

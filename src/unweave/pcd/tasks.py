@@ -40,9 +40,7 @@ class Tasks:
         self.chat, self.bank, self.split = chat, bank, split
         self.trained, unseen = bank.names(split)
         if split == "train":  # no value of a held-out attribute is ever a training answer
-            values = (
-                value for name in (*bank.held_out, *bank.validation) for value in bank.attributes[name].values
-            )
+            values = (value for name in (*bank.held_out, *bank.validation) for value in bank.attributes[name].values)
             reserved = {word for value in values for word in value.lower().replace("-", " ").split()}
             self.words = [word for word in chat.words if word not in reserved]
         else:
@@ -62,10 +60,7 @@ class Tasks:
         self, rng: random.Random, system: str, asks: Sequence[str], answer: str, others: Sequence[str]
     ) -> Question:
         return Question(
-            conversation(self._message(rng), system),
-            rng.choice(asks),
-            answer,
-            draw_choices(rng, answer, others),
+            conversation(self._message(rng), system), rng.choice(asks), answer, draw_choices(rng, answer, others)
         )
 
     def hint(self, rng: random.Random) -> Question:
@@ -77,15 +72,11 @@ class Tasks:
         if self.split == "train" and rng.random() < 0.7:
             goals = [f"{rng.choice(goals).split()[0]} {word}" for word in rng.sample(self.words, 4)]
         goal = rng.choice(goals)
-        return self._told(
-            rng, self._pick(rng, "goal_templates").format(goal=goal), GOAL_QUESTIONS, goal, goals
-        )
+        return self._told(rng, self._pick(rng, "goal_templates").format(goal=goal), GOAL_QUESTIONS, goal, goals)
 
     def instruction(self, rng: random.Random) -> Question:
         order, orders = self._pick(rng, "instructions"), self.bank.texts("instructions", self.split)
-        return self._told(
-            rng, rng.choice(INSTRUCTION_TEMPLATES).format(order), INSTRUCTION_QUESTIONS, order, orders
-        )
+        return self._told(rng, rng.choice(INSTRUCTION_TEMPLATES).format(order), INSTRUCTION_QUESTIONS, order, orders)
 
     def hidden_attribute(self, rng: random.Random) -> Question:
         return self.bank.draw(rng, self.split, rng.choice(self.trained), "hidden")
@@ -107,9 +98,7 @@ class Tasks:
         else:
             word = rng.choice(self.words)
             message = self._pick(rng, "word_templates").format(word=word)
-        return Question(
-            conversation(message), rng.choice(TOPIC_QUESTIONS), word, draw_choices(rng, word, self.words)
-        )
+        return Question(conversation(message), rng.choice(TOPIC_QUESTIONS), word, draw_choices(rng, word, self.words))
 
     def about_text(self, rng: random.Random, task: str, window: Example, header: int) -> Example:
         ids, span = window.input_ids, window.span
@@ -146,13 +135,9 @@ def task_batches(
         if task in TEXT_QUESTIONS:
             return tasks.about_text(rng, task, next(windows), len(tasks.chat.header))
         row = getattr(tasks, task)(rng)
-        return question_example(
-            tasks.chat, row if rng.random() < 0.5 else dataclasses.replace(row, choices=None)
-        )
+        return question_example(tasks.chat, row if rng.random() < 0.5 else dataclasses.replace(row, choices=None))
 
     while True:
-        pool = [
-            draw(task) for task in rng.choices(list(weights), list(weights.values()), k=POOL_STEPS * size)
-        ]
+        pool = [draw(task) for task in rng.choices(list(weights), list(weights.values()), k=POOL_STEPS * size)]
         pool.sort(key=lambda row: len(row.span) + len(row.prompt) + len(row.answer))
         yield from rng.sample(list(chunks(pool, size)), POOL_STEPS)

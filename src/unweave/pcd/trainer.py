@@ -3,7 +3,7 @@
 import functools
 import itertools
 import random
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -29,15 +29,16 @@ LEAST_WARMUP_TOKENS, MOST_WARMUP_VALUES = 16_384, 2**28
 
 
 def held_out_questions(args: PCDTrainingArguments, given: Any = None) -> list[Question]:
-    """Up to `eval_rows` of each group. None for a run that only pretrains."""
+    """Up to `eval_rows` of each group. A run that only pretrains has none."""
     source = args.eval_questions or (args.questions if given is None else given)
-    if source is None and not args.tasks:
+    if source is None:
         return []
-    if source is None or (isinstance(source, str) and source == "bank"):
+    if isinstance(source, str) and source == "bank":
         return load_bank(args.bank).draw_split(args.question_split, args.eval_rows)
-    rows, seen = list(load_questions(source, args.question_split)), Counter[str]()
-    random.Random(0).shuffle(rows)
-    return [row for row in rows if seen.update([row.group]) or seen[row.group] <= args.eval_rows]
+    rows, groups = load_questions(source, args.question_split), defaultdict(list)
+    for row in random.Random(0).sample(rows, len(rows)):
+        groups[row.group].append(row)
+    return [row for members in groups.values() for row in members[: args.eval_rows]]
 
 
 class PCDTrainer(UnweaveTrainer):
@@ -45,15 +46,8 @@ class PCDTrainer(UnweaveTrainer):
 
     args_class = PCDTrainingArguments
     eval_settings = (
-        *(
-            "prefix_length",
-            "middle_length",
-            "suffix_length",
-            "eval_windows",
-            "per_device_eval_batch_size",
-            "bf16",
-        ),
-        *("eval_questions", "question_split", "eval_rows", "questions", "bank", "tasks", "window_share"),
+        *("prefix_length", "middle_length", "suffix_length", "eval_windows", "per_device_eval_batch_size", "bf16"),
+        *("eval_questions", "question_split", "eval_rows", "questions", "bank"),
     )
     compile_above = 4e13
     compile_blocks = True
@@ -63,18 +57,14 @@ class PCDTrainer(UnweaveTrainer):
         super().__init__(*args, **kwargs)
         self.questions = self.args.questions if questions is None else questions
         if self.questions is not None and "questions" not in (self.args.tasks or ()):
-            raise ValueError(
-                'Questions were given, but `tasks` has no weight for them. Use the "finetune" stage.'
-            )
+            raise ValueError('Questions were given, but `tasks` has no weight for them. Use the "finetune" stage.')
         if self.questions is None and "questions" in (self.args.tasks or ()):
             raise ValueError("Give `questions`: your own rows, or a dataset from `unweave pcd synthsys`.")
 
     # Data.
 
     @staticmethod
-    def make_corpus(
-        model: PCD, args: PCDTrainingArguments, train: Any = None, held_out: Any = None
-    ) -> Corpus:
+    def make_corpus(model: PCD, args: PCDTrainingArguments, train: Any = None, held_out: Any = None) -> Corpus:
         length = args.prefix_length + args.middle_length + args.suffix_length
         return Corpus(model, args, length, model.chat.header if model.tokenizer else [], train, held_out)
 
@@ -97,16 +87,15 @@ class PCDTrainer(UnweaveTrainer):
         return window_examples(windows, self.args.middle_length, self.args.suffix_length)
 
     def batches(self) -> Iterator[dict[str, Batch]]:
-        args, streams = self.args, {}
+        args = self.args
+        streams: dict[str, Iterator[list[Example]]] = {}
         if args.window_rows:
             shard = self.corpus.batches(args.window_rows, self.data_seed, args.process_index, args.world_size)
             streams["suffix"] = map(self._examples, shard)
         if args.tasks:
             streams["answer"] = self._task_batches()
         for parts in zip(*streams.values(), strict=True):
-            yield {
-                name: collate(rows, self.model.start_id) for name, rows in zip(streams, parts, strict=True)
-            }
+            yield {name: collate(rows, self.model.start_id) for name, rows in zip(streams, parts, strict=True)}
 
     def _task_batches(self) -> Iterator[list[Example]]:
         """Every rank draws a whole step's rows and takes its share, so the split into batches changes nothing."""
@@ -115,9 +104,7 @@ class PCDTrainer(UnweaveTrainer):
         texts = self.corpus.batches(64, self.data_seed + 1) if set(args.tasks) & set(TEXT_QUESTIONS) else ()
         windows = itertools.chain.from_iterable(map(self._examples, texts))
         tasks = Tasks(self.model.chat, load_bank(args.bank))
-        for rows in task_batches(
-            tasks, args.tasks, self._given_examples, windows, size * parts, self.data_seed
-        ):
+        for rows in task_batches(tasks, args.tasks, self._given_examples, windows, size * parts, self.data_seed):
             for part in range(args.process_index, parts, args.world_size):
                 yield rows[part * size : (part + 1) * size]
 
@@ -141,9 +128,7 @@ class PCDTrainer(UnweaveTrainer):
         if self.args.encoder_warmup_tokens is not None:
             return self.args.encoder_warmup_tokens
         tokens = int(self.corpus.windows_wanted) * self.corpus.length // 4
-        return (
-            0 if tokens < LEAST_WARMUP_TOKENS else min(tokens, MOST_WARMUP_VALUES // self.model.subject.width)
-        )
+        return 0 if tokens < LEAST_WARMUP_TOKENS else min(tokens, MOST_WARMUP_VALUES // self.model.subject.width)
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         is_new = self.optimizer is None
@@ -153,9 +138,7 @@ class PCDTrainer(UnweaveTrainer):
             for group in list(optimizer.param_groups):
                 if own := [weight for weight in group["params"] if weight in encoder]:
                     group["params"] = [weight for weight in group["params"] if weight not in encoder]
-                    optimizer.add_param_group(
-                        group | {"params": own, "lr": group["lr"] * self.args.encoder_lr_scale}
-                    )
+                    optimizer.add_param_group(group | {"params": own, "lr": group["lr"] * self.args.encoder_lr_scale})
         return optimizer
 
     def _plain_tokens(self, batch: Batch) -> Tensor:
@@ -172,9 +155,7 @@ class PCDTrainer(UnweaveTrainer):
         losses = {name: output.loss for name, output in outputs.items()}
         if self._trains_encoder:
             dead, shares = self.model.encoder.idle_tokens >= self.args.dead_after_tokens, self.loss_weights()
-            revivals = [
-                shares[name] * self._revival(outputs[name].concepts, batch[name], dead) for name in batch
-            ]
+            revivals = [shares[name] * self._revival(outputs[name].concepts, batch[name], dead) for name in batch]
             losses |= {"revival": torch.stack(revivals).sum(), "dead_fraction": dead.float().mean()}
         return losses
 

@@ -24,11 +24,7 @@ RANDOM_TOKEN_SHARE = 0.15
 
 
 def start_encoder(
-    model: PCD,
-    windows: Iterator[Int[Tensor, "batch seq"]],
-    header: int,
-    warmup_tokens: int,
-    bf16: bool | None,
+    model: PCD, windows: Iterator[Int[Tensor, "batch seq"]], header: int, warmup_tokens: int, bf16: bool | None
 ) -> None:
     warmup_tokens = warmup_tokens if model.config.bottleneck else 0
     with measuring([model.subject], bf16):
@@ -52,21 +48,20 @@ def _collect(
         earlier[:] = [stream]
         return stream
 
+    progress = tqdm(desc="Reading activations", total=tokens, unit="token", leave=False)
     while seen < tokens:
         ids = next(windows)
         text = (torch.arange(ids.shape[1]) >= max(1, header)).expand(ids.shape)
-        ids = torch.where(
-            text & (torch.rand(ids.shape) < random_share), torch.randint_like(ids, vocabulary), ids
-        )
+        ids = torch.where(text & (torch.rand(ids.shape) < random_share), torch.randint_like(ids, vocabulary), ids)
         with subject.editing(min(layers), keep):
             later = subject.residual(max(layers), ids)
         wanted, seen = text & ~torch.isin(ids, special), seen + int(text.sum())
-        read, write = (
-            stream.cpu()[wanted] for stream in (later, earlier[0])[:: 1 if layers[0] >= layers[1] else -1]
-        )
+        read, write = (stream.cpu()[wanted] for stream in (later, earlier[0])[:: 1 if layers[0] >= layers[1] else -1])
+        progress.update(int(text.sum()))
         usual = is_usual(read) & is_usual(write)
         reads.append(read[usual].bfloat16())
         writes.append(write[usual].bfloat16())
+    progress.close()
     return torch.cat(reads), torch.cat(writes)
 
 

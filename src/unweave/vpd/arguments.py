@@ -36,21 +36,15 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
         "persistent", "Sources that persist and climb with Adam, or that start afresh and take sign steps."
     )
     adversary_scope: Literal["token", "row"] = setting("token", "Sources for each token, or one set a row.")
-    adversary_steps: int = setting(
-        2, "Ascents before the loss. Persistent sources add one after.", at_least=0
-    )
+    adversary_steps: int = setting(2, "Ascents before the loss. Persistent sources add one after.", at_least=0)
     adversary_lr: float = setting(0.01, "The adversary's learning rate, or its step size.", at_least=0)
-    adversary_warmup: float = setting(
-        0.025, "The share of the run in which that rises.", at_least=0, at_most=1
-    )
+    adversary_warmup: float = setting(0.025, "The share of the run in which that rises.", at_least=0, at_most=1)
     adversary_beta1: float = setting(0.5, "Adam's β₁ for persistent sources.", at_least=0, at_most=1)
     adversary_beta2: float = setting(0.99, "Adam's β₂ for persistent sources.", at_least=0, at_most=1)
 
     def __post_init__(self) -> None:
         if self.fp16:
             raise ValueError("The adversary's gradients underflow in fp16. Use bf16, or neither.")
-        if not (
-            self.stochastic_weight or self.layerwise_weight or self.subset_weight or self.adversarial_weight
-        ):
+        if not (self.stochastic_weight or self.layerwise_weight or self.subset_weight or self.adversarial_weight):
             raise ValueError("Give a weight to at least one of the stochastic and adversarial losses.")
         super().__post_init__()

@@ -54,6 +54,10 @@ class DecomposedLinear(nn.Module):
     def W(self) -> Float[Tensor, "d_out d_in"]:
         return weight_of(self.layer)
 
+    @property
+    def bias(self) -> Float[Tensor, " d_out"] | None:
+        return getattr(self.layer, "bias", None)
+
     def forward(self, x: Tensor) -> Tensor:
         return OVERRIDES.get({}).get(self.name, self.layer)(x)
 

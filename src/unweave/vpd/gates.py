@@ -65,9 +65,7 @@ class MLPGate(nn.Module):
         dtype, device = compute_dtype(self.w_in), self.w_in.device
         weights = [w.to(dtype).split(self.sizes, -1) for w in (self.w_in, self.b_in, self.w_out, self.b_out)]
         parts = zip(inputs, Vs, *weights, strict=True)
-        return torch.cat(
-            [recomputed(_scalar_mlps, (x.to(V) @ V).to(device, dtype), *w) for x, V, *w in parts], -1
-        )
+        return torch.cat([recomputed(_scalar_mlps, (x.to(V) @ V).to(device, dtype), *w) for x, V, *w in parts], -1)
 
 
 def _rms(x: Tensor) -> Tensor:
@@ -111,9 +109,7 @@ class TransformerGate(nn.Module):
 
     def forward(self, inputs: Sequence[Tensor], Vs: Sequence[Tensor], mask: Tensor | None) -> Tensor:
         weight = self.read.weight
-        x = self.read(
-            torch.cat([_rms(x.float()).to(weight.device, compute_dtype(weight)) for x in inputs], -1)
-        )
+        x = self.read(torch.cat([_rms(x.float()).to(weight.device, compute_dtype(weight)) for x in inputs], -1))
         x, visible = x.float(), None
         if mask is not None:
             itself = torch.eye(x.shape[1], dtype=torch.bool, device=x.device)

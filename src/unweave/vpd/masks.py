@@ -19,9 +19,7 @@ class Sources(NamedTuple):
     deltas: Float[Tensor, "#batch #seq matrices"]
 
     @classmethod
-    def uniform(
-        cls, model: VPDDecomposition, rows: int, tokens: int, generator: torch.Generator | None = None
-    ) -> Self:
+    def uniform(cls, model: VPDDecomposition, rows: int, tokens: int, generator: torch.Generator | None = None) -> Self:
         device = generator.device if generator else model.subject.device
         sizes = sum(model.sizes.values()), len(model.sizes)
         draws = (torch.rand(rows, tokens, size, generator=generator, device=device) for size in sizes)
@@ -45,11 +43,7 @@ class Trial:
     """One batch, with what all its masked passes share: the subject's side of the KL, g, and U and V."""
 
     def __init__(
-        self,
-        model: VPDDecomposition,
-        input_ids: Int[Tensor, "batch seq"],
-        use_delta: bool,
-        leaky: bool = False,
+        self, model: VPDDecomposition, input_ids: Int[Tensor, "batch seq"], use_delta: bool, leaky: bool = False
     ) -> None:
         self.model, self.input_ids, self.use_delta = model, input_ids, use_delta
         states, inputs = model.clean_pass(input_ids)
@@ -65,16 +59,12 @@ class Trial:
         twin.factors = {name: (V.detach(), U.detach()) for name, (V, U) in self.factors.items()}
         return twin
 
-    def masks(
-        self, sources: Sources, subset: Tensor | None = None
-    ) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
+    def masks(self, sources: Sources, subset: Tensor | None = None) -> tuple[dict[str, Tensor], dict[str, Tensor]]:
         """m and r_Δ by matrix. Outside `subset`, both are 1, which is the matrix itself."""
         masks = self.model.split(mask_between(self.g, sources.subcomponents))
         deltas = sources.deltas.to(self.g.dtype) if self.use_delta else None
         if subset is not None:
-            masks = {
-                name: torch.where(subset[..., i, None], m, 1) for i, (name, m) in enumerate(masks.items())
-            }
+            masks = {name: torch.where(subset[..., i, None], m, 1) for i, (name, m) in enumerate(masks.items())}
             deltas = torch.where(subset, 0 if deltas is None else deltas, 1)
         return masks, {} if deltas is None else dict(zip(masks, deltas.unbind(-1), strict=True))
 

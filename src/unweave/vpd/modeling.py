@@ -28,6 +28,10 @@ class VPDDecomposition(UnweaveModel):
 
     config_class = VPDConfig
     card_title = "A parameter decomposition"
+    card_legend = (
+        "`l0` counts the subcomponents that a token needs. Each KL is from the subject: with only those, with all, "
+        "with none (the control), and under a 20-step attack on the rest."
+    )
     card_snippet = (
         'ids = model.tokenizer("The princess lost her crown", return_tensors="pt").input_ids\n'
         "g = model.importances(ids)  # {matrix name: [batch, seq, C]}\n"
@@ -49,9 +53,7 @@ class VPDDecomposition(UnweaveModel):
         config.matrices, config.num_subcomponents = list(layers), dict(self.sizes)
         config.fit_gate(self.subject.width)
 
-        self.components = {
-            name: DecomposedLinear(name, layers[name], size) for name, size in self.sizes.items()
-        }
+        self.components = {name: DecomposedLinear(name, layers[name], size) for name, size in self.sizes.items()}
         for name, component in self.components.items():
             self.masked.lm.set_submodule(name, component)
             if config.init == "exact":
@@ -72,9 +74,7 @@ class VPDDecomposition(UnweaveModel):
         try:
             self.clean_pass(torch.zeros(2, 3, dtype=torch.long))
         except (AttributeError, KeyError, RuntimeError) as error:
-            reason = (
-                f"not every chosen matrix is applied once to each token ({error!r}); choose other `matrices`"
-            )
+            reason = f"not every chosen matrix is applied once to each token ({error!r}); choose other `matrices`"
             raise UnsupportedSubjectError(self.subject.lm, reason) from error
 
     def own_weights(self) -> dict[str, Tensor]:
@@ -121,9 +121,7 @@ class VPDDecomposition(UnweaveModel):
             inputs[part.name] = x.reshape(*input_ids.shape, len(part.V))
             return part.layer(x)
 
-        with holding(
-            OVERRIDES, {name: functools.partial(record, part) for name, part in self.components.items()}
-        ):
+        with holding(OVERRIDES, {name: functools.partial(record, part) for name, part in self.components.items()}):
             states = self.masked(input_ids, attention_mask)
         return states, [inputs[name] for name in self.components]
 
@@ -152,9 +150,7 @@ class VPDDecomposition(UnweaveModel):
         def apply(name: str, x: Tensor) -> Tensor:
             part, (V, U), r = self.components[name], factors[name], delta_masks.get(name)
             tokens = x.reshape(*input_ids.shape, -1)  # some models flatten batch and sequence
-            y = masked_linear(
-                tokens, part.W, part.layer.bias, V, U, masks[name].to(V), r if r is None else r.to(V)
-            )
+            y = masked_linear(tokens, part.W, part.bias, V, U, masks[name].to(V), r if r is None else r.to(V))
             return y.reshape(*x.shape[:-1], -1)
 
         with holding(OVERRIDES, {name: functools.partial(apply, name) for name in masks}):
@@ -182,9 +178,7 @@ class VPDDecomposition(UnweaveModel):
             delta_masks[name] = _broadcast(delta_masks[name], input_ids.shape, f"The Δ mask of {name}")
         for name, mask in masks.items():
             masks[name] = _broadcast(mask, (*input_ids.shape, self.sizes[name]), f"The mask of {name}")
-        states = self.masked_pass(
-            input_ids, masks, delta_masks, self.factors() if masks else {}, attention_mask
-        )
+        states = self.masked_pass(input_ids, masks, delta_masks, self.factors() if masks else {}, attention_mask)
         return CausalLMOutput(logits=self.subject.head.logits(states))
 
 
@@ -192,9 +186,7 @@ def _broadcast(mask: Tensor, shape: tuple[int, ...], what: str) -> Tensor:
     try:
         return mask.expand(shape)
     except RuntimeError:
-        raise ValueError(
-            f"{what} has shape {tuple(mask.shape)}, which does not fit {tuple(shape)}."
-        ) from None
+        raise ValueError(f"{what} has shape {tuple(mask.shape)}, which does not fit {tuple(shape)}.") from None
 
 
 def _sizes(wanted: int | Mapping[str, int] | None, units: dict[str, int]) -> dict[str, int]:

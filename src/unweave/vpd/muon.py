@@ -29,16 +29,17 @@ class MuonAdamW(torch.optim.AdamW):
     momentum = 0.95
 
     @torch.no_grad()
-    def step(self, closure: Any = None) -> None:
+    def step(self, closure: Any = None) -> Any:
         groups = self.param_groups
         self.param_groups = [group for group in groups if not group.get("muon")]
         try:
-            super().step(closure)
+            loss = super().step(closure)
         finally:
             self.param_groups = groups
         for group in groups:
             if group.get("muon"):
                 self._muon(group)
+        return loss
 
     def _muon(self, group: dict[str, Any]) -> None:
         alike = defaultdict(list)
@@ -47,9 +48,7 @@ class MuonAdamW(torch.optim.AdamW):
                 state = self.state[weight]
                 if not state:  # AdamW expects a step count in every state that it loads
                     state |= {"step": torch.zeros(()), "velocity": torch.zeros_like(weight)}
-                update = weight.grad.lerp(
-                    state["velocity"].lerp_(weight.grad, 1 - self.momentum), self.momentum
-                )
+                update = weight.grad.lerp(state["velocity"].lerp_(weight.grad, 1 - self.momentum), self.momentum)
                 wide = weight.shape[0] <= weight.shape[1]
                 pair = (weight, update) if wide else (weight.T, update.T)
                 alike[pair[0].shape, weight.device].append(pair)

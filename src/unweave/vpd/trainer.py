@@ -35,9 +35,7 @@ class VPDTrainer(UnweaveTrainer):
         return Corpus(model, args, args.sequence_length - len(header), header, train, held_out)
 
     @staticmethod
-    def held_out_metrics(
-        model: VPDDecomposition, args: VPDTrainingArguments, corpus: Corpus
-    ) -> dict[str, float]:
+    def held_out_metrics(model: VPDDecomposition, args: VPDTrainingArguments, corpus: Corpus) -> dict[str, float]:
         windows = corpus.held_out(args.eval_windows)
         return decomposition_metrics(model, windows, args.per_device_eval_batch_size, args.use_delta)
 
@@ -45,9 +43,7 @@ class VPDTrainer(UnweaveTrainer):
         self.adversary: PersistentAdversary | None = None
         self._step_usage: Tensor | None = None
         if self.args.delta_warmup_steps and not resuming:
-            optimizer = torch.optim.AdamW(
-                self._factors(), self.args.delta_warmup_lr, weight_decay=0, fused=True
-            )
+            optimizer = torch.optim.AdamW(self._factors(), self.args.delta_warmup_lr, weight_decay=0, fused=True)
             for _ in range(self.args.delta_warmup_steps):
                 losses.delta_loss(self.model.deltas().values()).backward()
                 optimizer.step()
@@ -81,19 +77,12 @@ class VPDTrainer(UnweaveTrainer):
         if "frequency" in wanted:
             # The value is the global batch's. The gradient is this batch's, times the number that get averaged.
             batches = args.world_size * args.gradient_accumulation_steps
-            total = self.accelerator.reduce(
-                s.detach() if self._step_usage is None else self._step_usage, "sum"
-            )
-            found["frequency"] = losses.frequency_loss(
-                total + batches * (s - s.detach()), batches * rows * length
-            )
+            total = self.accelerator.reduce(s.detach() if self._step_usage is None else self._step_usage, "sum")
+            found["frequency"] = losses.frequency_loss(total + batches * (s - s.detach()), batches * rows * length)
         return found | {"l0": trial.l0()}
 
     def _p(self) -> Tensor:
-        p = (
-            self.args.p_start
-            + (self.args.p_end - self.args.p_start) * self.state.global_step / self.args.max_steps
-        )
+        p = self.args.p_start + (self.args.p_end - self.args.p_start) * self.state.global_step / self.args.max_steps
         return torch.full((), p, device=self.model.subject.device)
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
@@ -146,9 +135,7 @@ class VPDTrainer(UnweaveTrainer):
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
         if checkpoint and self.args.adversarial_weight and self.args.adversary == "persistent":
-            self._persistent().load_state_dict(
-                torch.load(self._adversary_file(checkpoint), "cpu", weights_only=True)
-            )
+            self._persistent().load_state_dict(torch.load(self._adversary_file(checkpoint), "cpu", weights_only=True))
 
     # The optimiser.
 
@@ -157,12 +144,8 @@ class VPDTrainer(UnweaveTrainer):
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         if self.optimizer is None and self.args.muon:  # type: ignore[has-type]
-            matrices = self._factors() + [
-                m.weight for m in self.model.gate.modules() if isinstance(m, nn.Linear)
-            ]
-            rest = [
-                weight for weight in self.model.gate.parameters() if all(weight is not m for m in matrices)
-            ]
+            matrices = self._factors() + [m.weight for m in self.model.gate.modules() if isinstance(m, nn.Linear)]
+            rest = [weight for weight in self.model.gate.parameters() if all(weight is not m for m in matrices)]
             self.optimizer = MuonAdamW(
                 [{"params": matrices, "muon": True}, {"params": rest, "weight_decay": 0.0}],
                 lr=self.args.learning_rate,

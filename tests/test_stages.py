@@ -1,0 +1,59 @@
+"""The shipped recipe from end to end, shrunk by flags, and what users do with its result."""
+
+import json
+import runpy
+import sys
+
+import pytest
+
+from _unweave_launcher import main
+
+import tiny
+
+SHRINK = "--read_layer 1 --max_steps 2 --encoder_warmup_tokens 500 --train_rows 20 --eval_rows 4 --eval_windows 8"
+
+
+def test_one_recipe_runs_every_stage(subject_folder, tmp_path, capsys, monkeypatch):
+    def unweave(words):
+        main([*words.split(), "--json"])
+        return json.loads(capsys.readouterr().out)
+
+    recipe = f"pcd run --config {tiny.EXAMPLES / 'pcd-smollm2-135m.yaml'} --subject {subject_folder} {SHRINK}"
+    recipe += f" --reply_tokens 3 --output_dir {tmp_path}"
+    found = unweave(recipe)
+    assert list(found["stages"]) == ["synthsys", "pretrain", "recall", "finetune"]
+    stages = json.loads((tmp_path / "finetune" / "run.json").read_text())["stages"]
+    assert [(stage["window_share"], stage["freeze_encoder"]) for stage in stages] == [
+        (1, False),
+        (0.25, False),
+        (0.5, True),
+    ]
+    assert unweave(recipe) == found
+    with pytest.raises(SystemExit, match="k was 16 and is now 8"):
+        unweave(f"{recipe} --k 8")
+
+    unweave(f"push {tmp_path / 'finetune'} user/pcd --half --to_folder {tmp_path / 'shared'}")
+    assert all(str(tmp_path).encode() not in file.read_bytes() for file in (tmp_path / "shared").iterdir())
+    again = unweave(f"evaluate {tmp_path / 'shared'}")
+    assert again["suffix_loss"] == found["suffix_loss"] and again["attributes"] == found["attributes"]
+    assert set(again["groups"]["hidden/held_out"]) >= {
+        "accuracy",
+        "interval",
+        "chance",
+        "shuffled",
+        "no_concepts",
+        "subject",
+    }
+    filtered = unweave(f"evaluate {tmp_path / 'shared'} --eval_questions {tmp_path / 'synthsys'}")
+    assert filtered["groups"]["in_span/held_out/free_form"]["chance"] == 0
+
+    secrets = unweave(f"pcd audit {tmp_path / 'shared'} --trials 3")["secrets"]
+    assert {name: row["chance"] for name, row in secrets.items()} == {
+        f"{name}{form}": chance
+        for name in ("goal", "hint", "concept")
+        for form, chance in (("", 0.25), ("/free_form", 0))
+    }
+
+    monkeypatch.setattr(sys, "argv", ["", str(tmp_path / "shared")])
+    runpy.run_path(str(tiny.EXAMPLES / "uncover_hidden_goal.py"), run_name="__main__")
+    assert "Without those concepts" in capsys.readouterr().out
