@@ -7,6 +7,7 @@ from torch.testing import assert_close
 from torch.utils._python_dispatch import TorchDispatchMode
 
 import unweave
+from unweave.cli.training import loading_options
 from unweave.core.speed import has_compiler
 from unweave.vpd.masks import Sources
 
@@ -164,3 +165,20 @@ def test_running_out_of_memory_says_what_to_change(make, tmp_path):
     trainer.losses = lambda model, batch: torch.empty(2**58)
     with pytest.raises(torch.OutOfMemoryError, match=r"per_device_train_batch_size=4.*gradient_checkpointing"):
         trainer.train()
+
+
+def test_a_4_bit_subject_trains_and_its_checkpoint_opens_unquantised(tmp_path):
+    pytest.importorskip("bitsandbytes")
+    tiny.subject(hidden_size=64, intermediate_size=128).save_pretrained(tmp_path / "subject")
+    options = loading_options({"load_in_4bit": True})
+    model = unweave.PCDForConditionalExplanation.from_subject(tmp_path / "subject", tiny.tokenizer(), **options)
+    packed = {weight.data_ptr() for weight in model.parameters() if weight.dtype == torch.uint8}
+    assert len(packed) == 14  # one copy serves the subject and the decoder
+    steps = tiny.gradients(model, tmp_path, gradient_checkpointing=True, bf16=True)
+    assert all(gradient.any() for gradient in steps[-1].values())
+    assert model.explain("apple", "Which?", ["a", "b"]).answer in ("a", "b")
+    model.save_pretrained(tmp_path / "saved")
+    loaded = type(model).from_pretrained(tmp_path / "saved")
+    assert_close(loaded.own_weights(), model.own_weights(), rtol=0, atol=0, check_device=False)
+    with pytest.raises(ValueError, match="quantised"):
+        unweave.VPDDecomposition.from_subject(tmp_path / "subject", **options)

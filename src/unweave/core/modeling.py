@@ -52,6 +52,10 @@ class UnweaveModel(PreTrainedModel):
         config.subject_fingerprint = config.subject_fingerprint or self._fingerprint
         self.check_subject(config)
         config.subject_dtype = str(subject.dtype).removeprefix("torch.")
+        # accelerate looks for these on the outer model, and then leaves its weights where they are.
+        for name in ("hf_device_map", "is_loaded_in_4bit", "is_loaded_in_8bit"):
+            if hasattr(subject, name):
+                setattr(self, name, getattr(subject, name))
         self.tokenizer = tokenizer
         self._chat = None if tokenizer is None else ChatFormat(tokenizer)
         # The settings and metrics of training, which the card is written from.

@@ -43,6 +43,14 @@ def matches(name: str, pattern: str) -> bool:
     return fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*")
 
 
+def _is_matrix(module: nn.Module) -> bool:
+    """Some subclasses of Linear, such as routers, return more than a product."""
+    if type(module) in (nn.Linear, Conv1D) or not isinstance(module, nn.Linear):
+        return isinstance(module, nn.Linear | Conv1D)
+    dtype = module.weight.dtype if module.weight.is_floating_point() else torch.float32
+    return isinstance(module(torch.zeros(1, module.in_features, device=module.weight.device, dtype=dtype)), Tensor)
+
+
 def _stop(hidden: Tensor) -> Tensor:
     raise _Reached(hidden)
 
@@ -93,6 +101,10 @@ class Subject(nn.Module):
         if not isinstance(model.get_output_embeddings(), nn.Linear):
             raise UnsupportedSubjectError(model, "it has no linear language-modelling head")
         self.lm = _sharing_weights(model, _frozen).eval()
+        for module in self.lm.modules():
+            # In eval mode on a CPU, bitsandbytes would repack its weights into a form with no backward pass.
+            if hasattr(module, "support_avx512bf16_for_cpu"):
+                module.support_avx512bf16_for_cpu = False
         config = model.config.get_text_config()
         self.context_length: int | None = getattr(config, "max_position_embeddings", None)
         self.vocab_size: int = model.get_input_embeddings().num_embeddings
@@ -132,7 +144,7 @@ class Subject(nn.Module):
         found = {
             name: module
             for name, module in self.lm.named_modules()
-            if name.startswith(f"{self.blocks_name}.") and isinstance(module, nn.Linear | Conv1D)
+            if name.startswith(f"{self.blocks_name}.") and _is_matrix(module)
         }
         patterns = [patterns] if isinstance(patterns, str) else list(patterns or ["*"])
         for pattern in patterns:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset
 from transformers import Trainer, TrainerCallback, TrainerControl, set_seed
+from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
 from transformers.trainer_utils import TrainOutput
 from transformers.utils import SAFE_WEIGHTS_NAME
 
@@ -67,8 +68,6 @@ class UnweaveTrainer(Trainer):
         if not isinstance(args, self.args_class):
             raise TypeError(f"{type(self).__name__} needs {self.args_class.__name__}, not {type(args).__name__}.")
         args = copy.copy(args)  # the run fills some in, and the caller may use theirs again
-        if getattr(model.subject.lm, "hf_device_map", None) or getattr(model.subject.lm, "is_quantized", False):
-            args.place_model_on_device = False
         for name, source in (("dataset", train_dataset), ("eval_dataset", eval_dataset)):
             if isinstance(source, str | Path):  # recorded, so that `unweave evaluate` finds it
                 setattr(args, name, str(source))
@@ -185,6 +184,11 @@ class UnweaveTrainer(Trainer):
             checkpoint_blocks=bool(getattr(args, "activation_checkpointing", None) or args.gradient_checkpointing),
         )
 
+    def _move_model_to_device(self, model: UnweaveModel, device: torch.device) -> None:
+        """A subject that was quantised or spread over devices stays where it was loaded."""
+        if not any(getattr(model.subject.lm, name, None) for name in ("hf_device_map", "is_quantized")):
+            super()._move_model_to_device(model, device)
+
     def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
         return {**super()._build_accelerator_args(**kwargs), "dynamo_plugin": None, "dynamo_backend": "no"}
 
@@ -260,6 +264,11 @@ class UnweaveTrainer(Trainer):
 
     def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
         self.model.load_own_weights(Path(checkpoint, SAFE_WEIGHTS_NAME))
+
+    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
+        """transformers 5.17 can't load these on several CPU ranks."""
+        for part, name in ((self.optimizer, OPTIMIZER_NAME), (self.lr_scheduler, SCHEDULER_NAME)) if checkpoint else ():
+            part.load_state_dict(torch.load(Path(str(checkpoint), name), "cpu", weights_only=True))
 
     def _load_best_model(self) -> None:
         self._load_from_checkpoint(self.state.best_model_checkpoint)

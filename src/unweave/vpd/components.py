@@ -22,6 +22,16 @@ def weight_of(layer: nn.Module) -> Float[Tensor, "d_out d_in"]:
     return layer.weight.T if isinstance(layer, Conv1D) else layer.get_parameter("weight")
 
 
+@torch.no_grad()
+def is_plain(layer: nn.Module) -> bool:
+    """Whether a layer computes xWᵀ + b and nothing else. A quantised one does not."""
+    W = weight_of(layer)
+    if type(layer) in (nn.Linear, Conv1D) or not W.is_floating_point():
+        return W.is_floating_point()
+    x = torch.linspace(-1, 1, W.shape[1]).to(W)[None]
+    return torch.allclose(layer(x), F.linear(x, W, getattr(layer, "bias", None)), rtol=1e-2, atol=1e-4)
+
+
 @fusible
 def masked_linear(
     x: Float[Tensor, "batch seq d_in"],

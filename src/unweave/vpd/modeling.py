@@ -9,13 +9,12 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import CausalLMOutput
-from transformers.pytorch_utils import Conv1D
 
 from unweave.core.modeling import UnweaveModel
 from unweave.core.settings import refuse_unknown
 from unweave.core.speed import compute_dtype, holding
 from unweave.core.subject import Subject, UnsupportedSubjectError, matches
-from unweave.vpd.components import OVERRIDES, DecomposedLinear, masked_linear, unit_sides, weight_of
+from unweave.vpd.components import OVERRIDES, DecomposedLinear, is_plain, masked_linear, unit_sides, weight_of
 from unweave.vpd.configuration import VPDConfig
 from unweave.vpd.gates import MLPGate, TransformerGate, importance
 
@@ -45,7 +44,7 @@ class VPDDecomposition(UnweaveModel):
         super().__init__(config, subject, tokenizer)
         self.masked = self.subject.twin()
         layers = self.masked.matrices(config.matrices)
-        if odd := [name for name, layer in layers.items() if type(layer) not in (nn.Linear, Conv1D)]:
+        if odd := [name for name, layer in layers.items() if not is_plain(layer)]:
             raise UnsupportedSubjectError(subject, f"{odd[0]} is quantised or otherwise not a plain matrix")
         sides = unit_sides(self.masked.matrices(), self.subject.width)
         units = {name: weight_of(layer).shape[sides[name] == "input"] for name, layer in layers.items()}
