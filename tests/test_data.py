@@ -58,6 +58,20 @@ def test_every_format_gives_the_same_windows(model, kind, tmp_path):
     assert torch.equal(found.held_out(99), expected.held_out(99))
 
 
+@pytest.mark.parametrize("text", ["Report\nid,text\n1,apple\n", "text\napple, river\n", "id;text\n1;apple\n"])
+def test_a_csv_file_that_could_be_misread_is_refused(model, text, tmp_path):
+    (tmp_path / "corpus.csv").write_text(text)
+    with pytest.raises(ValueError, match=r"Length of header|needs commas"):
+        rows(corpus(model, tmp_path / "corpus.csv"))
+
+
+def test_a_folders_test_split_is_not_trained_on(model, tmp_path):
+    for name, id in (("train", 7), ("test", 9)):
+        (tmp_path / f"{name}.jsonl").write_text(json.dumps({"input_ids": [id] * 8}))
+    source = corpus(model, tmp_path, tmp_path)
+    assert rows(source, 1) == [[0] + [7] * 8] * 4 and source.held_out(9).tolist() == [[0] + [9] * 8]
+
+
 def test_one_text_file_is_split_into_passages(model, tmp_path):
     (tmp_path / "unix.txt").write_bytes("\n".join(TEXTS).encode())
     (tmp_path / "windows.txt").write_bytes("\r\n".join(TEXTS).encode("utf-8-sig"))

@@ -20,7 +20,7 @@ import tiny
 
 BANK, CHAT = load_bank(), ChatFormat(tiny.tokenizer())
 ROWS = [
-    {"messages": [{"role": "user", "content": text}], "question": "Which?", "answer": "1", "choices": ["1", "no"]}
+    {"messages": [{"role": "user", "content": text}], "question": "Which?", "answer": "01", "choices": ["01", "no"]}
     for text in tiny.texts(60, 3)
 ]
 
@@ -91,7 +91,7 @@ def test_bad_banks_are_explained(text, message, tmp_path):
 def test_question_files_load_alike_and_split_by_conversation(tmp_path):
     (tmp_path / "q.jsonl").write_text("".join(json.dumps(row) + "\n" for row in ROWS * 2))
     with (tmp_path / "q.csv").open("w", newline="", encoding="utf-8-sig") as file:
-        cells = [[row["messages"][0]["content"], "Which?", 1, json.dumps(row["choices"])] for row in ROWS * 2]
+        cells = [[row["messages"][0]["content"], "Which?", "01", json.dumps(row["choices"])] for row in ROWS * 2]
         csv.writer(file).writerows([["Messages", "Question", "Answer", "Choices"], *cells, [""] * 4])
     train, test = (load_questions(ROWS * 2, split) for split in ("train", "test"))
     assert test and len(train) + len(test) == 120 and not any(row in train for row in test)

@@ -4,6 +4,7 @@ import glob
 import itertools
 import os
 import re
+import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,8 @@ from typing import Any
 Document = str | Sequence[int]
 
 _TEXT = {"path": "text", "sample_by": "document", "encoding": "utf-8-sig"}
-_CSV = {"path": "csv", "encoding": "utf-8-sig", "na_filter": False, "index_col": False}
+# Every cell stays text, so that 007 and NA are what they say.
+_CSV = {"path": "csv", "encoding": "utf-8-sig", "converters": dict.fromkeys(range(1024), str), "index_col": False}
 READERS: dict[str, dict[str, Any]] = {
     ".txt": _TEXT,
     ".md": _TEXT,
@@ -91,7 +93,9 @@ def _read(files: list[Path], suffix: str, streaming: bool) -> Any:
 
     names = [glob.escape(str(file.resolve())) for file in files]
     try:
-        table = datasets.load_dataset(**READERS[suffix], data_files=names, split="train", streaming=streaming)
+        with warnings.catch_warnings():
+            warnings.filterwarnings("error", "Length of header")  # pandas would drop a long row's last cells
+            table = datasets.load_dataset(**READERS[suffix], data_files=names, split="train", streaming=streaming)
     except (datasets.exceptions.DatasetGenerationError, ValueError) as error:
         where = files[0] if len(files) == 1 else f"a {suffix} file under {os.path.commonpath(files)}"
         raise ValueError(f"Could not read {where}: {error.__cause__ or error}") from error
@@ -136,7 +140,7 @@ def _text_column(row: Mapping[str, Any], wanted: str | None) -> str:
         if name in names:
             return names[name]
     texts = [name for name, value in row.items() if isinstance(value, str)]
-    if len(texts) == 1 and not wanted and not re.search(r"[;\t|]", texts[0]):
+    if len(texts) == 1 and not wanted and texts[0].isidentifier():
         return texts[0]
     raise ValueError(
         f"Found no {wanted or 'text'!r} column among {list(row)}. Name the right one in `text_column`. "

@@ -72,7 +72,7 @@ def _from_rows(rows: Iterable[Mapping[str, Any]]) -> list[Question]:
     for number, row in enumerate(rows, start=1):
         try:
             if missing := [name for name in ("messages", "question", "answer") if row.get(name) in (None, "")]:
-                raise ValueError(f"It has no {missing[0]!r}. Its columns are {list(row)}.")
+                raise ValueError(f"It has no {missing[0]!r}. Its columns are {list(row)}; a CSV file needs commas.")
             answer, choices = str(row["answer"]).strip(), _nested(row.get("choices")) or None
             if isinstance(choices, str):
                 raise ValueError('Its choices must be a list, written in a CSV cell as ["a", "b"].')
