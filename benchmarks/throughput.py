@@ -3,14 +3,15 @@
     python benchmarks/throughput.py [--json] [--rows NAME ...] [--set FIELD=VALUE ...]
 
 Each side of each row runs in its own process, on random token ids. The trainer is set up for a run of 10,000
-steps with default settings, and stopped early. Rows for a GPU are skipped without one.
+steps with default settings, less the one-off warm-ups, and stopped early.
+Rows for a GPU are skipped without one.
 """
 
 import argparse
+import itertools
 import json
 import multiprocessing
 import resource
-import statistics
 import sys
 import tempfile
 import time
@@ -21,6 +22,7 @@ from typing import NamedTuple
 import torch
 import transformers as tf
 import yaml
+from torch.utils.flop_counter import FlopCounterMode
 
 import unweave
 from unweave.cli.options import pick, read_recipe
@@ -90,8 +92,17 @@ class Clock(tf.TrainerCallback):
         control.should_training_stop = self.tick()
 
 
+class Counter(tf.TrainerCallback):
+    """Counts the operations in a step's matrix products."""
+
+    def on_step_begin(self, *args, **kwargs):
+        self.mode = FlopCounterMode(display=False).__enter__()
+
+    def on_step_end(self, *args, **kwargs):
+        self.mode.__exit__(None, None, None)
+
+
 def measure(name, literal, overrides):
-    """Tokens a second, peak memory in GB, and the seconds that the first steps took beyond later ones."""
     row = ROWS[name]
     tf.logging.disable_progress_bar()
     sys.stdout = sys.stderr
@@ -105,7 +116,7 @@ def measure(name, literal, overrides):
             unweave.PCDTrainer,
             LiteralPCD,
         )
-        settings = {}
+        settings = {"encoder_warmup_tokens": 0}
     settings |= row.settings | overrides | {"max_steps": 10_000, "use_cpu": row.device == "cpu"}
     bf16 = has_fast_bf16(torch.device(row.device))
     # A large PCD subject is held in bfloat16. The baseline holds every PCD subject so, as its peer does.
@@ -121,7 +132,8 @@ def measure(name, literal, overrides):
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"output_dir": folder, "save_strategy": "no", "disable_tqdm": True}
         args = trainer_class.args_class(**pick(settings, trainer_class.args_class), **quiet)
-        trainer = trainer_class(model, args, torch.randint(100, 40_000, (1024, 1024)))
+        data = torch.randint(100, 40_000, (1024, 1024))
+        trainer = trainer_class(model, args, data)
         clock = Clock(row.device)
         if literal:
             batches = trainer.corpus.batches(args.per_device_train_batch_size, seed=0)
@@ -130,13 +142,33 @@ def measure(name, literal, overrides):
             trainer.add_callback(clock)
             trainer.train()
 
-    step = statistics.fmean(
-        b - a for a, b in zip(clock.times[WARMUP_STEPS:-1], clock.times[WARMUP_STEPS + 1 :], strict=True)
-    )
-    tokens = args.per_device_train_batch_size * (args.sequence_length if row.recipe else args.middle_length)
-    cpu_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    peak = torch.cuda.max_memory_allocated() if row.device == "cuda" else cpu_peak
-    return tokens / step, peak / 1e9, clock.times[WARMUP_STEPS] - clock.times[0] - WARMUP_STEPS * step
+        steps = len(clock.times) - 1 - WARMUP_STEPS
+        seconds = (clock.times[-1] - clock.times[WARMUP_STEPS]) / steps
+        tokens = args.per_device_train_batch_size * (args.sequence_length if row.recipe else args.middle_length)
+        cpu_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        found = {
+            "tokens_per_s": tokens / seconds,
+            "peak_memory_gb": (torch.cuda.max_memory_allocated() if row.device == "cuda" else cpu_peak) / 1e9,
+        }
+        if literal:
+            return {f"baseline_{key}": value for key, value in found.items()}
+
+        args.max_steps, args.torch_compile, counter = 1, False, Counter()
+        trainer_class(model, args, data, callbacks=[counter]).train()
+    return found | {
+        "startup_s": clock.times[WARMUP_STEPS] - clock.times[0] - WARMUP_STEPS * seconds,
+        "hardware_share": counter.mode.get_total_flops() / seconds / peak_flops(row.device, bf16),
+    }
+
+
+def peak_flops(device, bf16):
+    """The best rate of one large matrix product."""
+    size = 8192 if device == "cuda" else 2048
+    a, clock = torch.randn(size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32), Clock(device)
+    for _ in range(30):
+        a @ a
+        clock.tick()
+    return 2 * size**3 / min(later - earlier for earlier, later in itertools.pairwise(clock.times))
 
 
 def train_literal(literal, batches, args, clock, bf16):
@@ -170,16 +202,12 @@ def main():
         if (device := ROWS[name].device) == "cuda" and not torch.cuda.is_available():
             continue
         try:
-            speed, memory, start = in_new_process(name, False, overrides)
-            baseline, baseline_memory, _ = in_new_process(name, True, overrides)
+            found = in_new_process(name, False, overrides) | in_new_process(name, True, overrides)
         except torch.OutOfMemoryError:
             print(f"{name} does not fit this device.", file=sys.stderr)
             continue
-        figures = {"tokens_per_s": speed, "baseline_tokens_per_s": baseline, "ratio": speed / baseline}
-        more = {"peak_memory_gb": memory, "baseline_peak_memory_gb": baseline_memory, "startup_s": start}
-        rows.append(
-            {"name": name, "device": device} | {key: round(value, 2) for key, value in (figures | more).items()}
-        )
+        found["ratio"] = found["tokens_per_s"] / found["baseline_tokens_per_s"]
+        rows.append({"name": name, "device": device} | {key: round(value, 2) for key, value in found.items()})
     print(
         json.dumps({"rows": rows}) if options.json else Report.table({"name": {row.pop("name"): row for row in rows}})
     )
