@@ -111,9 +111,10 @@ def rope(x):
 
 
 class LiteralVPD:
-    """Random numbers are drawn in the library's order, so that one seed gives both the same masks."""
+    """Random numbers are drawn in the library's order, so with its `rand` one seed gives the same masks."""
 
-    def __init__(self, subject, vpd):
+    def __init__(self, subject, vpd, rand=torch.rand):
+        self.rand = rand
         self.subject, self.config = copy.deepcopy(subject).eval().requires_grad_(False), vpd.config
         self.weights, self.sizes = parameters(vpd.own_weights()), dict(vpd.sizes)
         self.masks, self.inputs, self.W, self.sources = {}, {}, {}, None
@@ -174,7 +175,7 @@ class LiteralVPD:
         gs = [torch.where(z < 0, 0.01 * z, z.clamp(max=1)) if args.leaky_masks else LowerLeaky.apply(z) for z in zs]
 
         def draw(length=T):
-            r, r_delta = (torch.rand(B, length, size, device=ids.device) for size in (sum(sizes), M))
+            r, r_delta = (self.rand(B, length, size, device=ids.device) for size in (sum(sizes), M))
             return [part.clone() for part in r.split(sizes, -1)] + [r_delta]
 
         def kl(r, routed=None, only=None):

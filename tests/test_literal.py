@@ -6,6 +6,7 @@ import transformers
 
 from unweave.cli.options import pick, read_recipe
 from unweave.pcd.arguments import PCDTrainingArguments
+from unweave.vpd.masks import uniform
 
 import tiny
 from literal import LiteralPCD, LiteralVPD
@@ -57,7 +58,7 @@ def test_vpd(kind, recipe, tmp_path):
     model = tiny.vpd(subject, **config)
     tiny.perturb(model.own_weights().values(), 0.05)
     # At the recipe's weight, the Δ loss would drown the other gradients of U and V.
-    shadow = shadowed(model, lambda: LiteralVPD(subject, model), tmp_path, **settings | {"delta_weight": 1.0})
+    shadow = shadowed(model, lambda: LiteralVPD(subject, model, uniform), tmp_path, **settings | {"delta_weight": 1.0})
     if settings.get("adversary") == "persistent":
         ours = shadow.trainer.adversary.sources.subcomponents
         assert (ours - torch.cat(shadow.literal.sources[:-1], -1)).abs().mean() < 1e-5
@@ -68,7 +69,7 @@ def test_vpd_with_other_heads_and_options(kind, tmp_path):
     subject = tiny.subject(kind)
     model = tiny.vpd(subject, gate_causal=True, num_subcomponents=7)
     settings = {"delta_weight": 1.0, "adversary_scope": "row", "use_delta": kind != "opt", "layerwise_weight": 1.0}
-    shadowed(model, lambda: LiteralVPD(subject, model), tmp_path, **settings)
+    shadowed(model, lambda: LiteralVPD(subject, model, uniform), tmp_path, **settings)
 
 
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2", "phi", "granite"])

@@ -6,7 +6,7 @@ from torch.testing import assert_close
 
 from unweave.vpd.adversary import PersistentAdversary, pgd
 from unweave.vpd.components import DecomposedLinear
-from unweave.vpd.masks import Sources, Trial, mask_between, random_subsets
+from unweave.vpd.masks import Sources, Trial, mask_between, random_subsets, uniform
 from unweave.vpd.metrics import decomposition_metrics
 from unweave.vpd.muon import MuonAdamW
 
@@ -57,6 +57,14 @@ def test_the_exact_start_is_exact(d_in, d_out, spare, side):
 @given(st.floats(0, 1, width=32), st.floats(0, 1, width=32))
 def test_masks_lie_between_the_importance_and_one(g, r):
     assert g <= float(mask_between(torch.tensor(g), torch.tensor(r))) <= 1
+
+
+def test_sources_are_uniform_and_independent():
+    torch.manual_seed(0)
+    r = uniform(20_001, 4, device="cpu")
+    assert 0 < r.min() < 1e-3 and 1 - 1e-3 < r.max() < 1
+    assert_close(r.sort(0).values, torch.linspace(0, 1, 20_001)[:, None].expand(-1, 4), atol=0.015, rtol=0)
+    assert_close(r.T.corrcoef(), torch.eye(4), atol=0.03, rtol=0)
 
 
 def test_subsets_have_every_size_and_treat_matrices_alike():

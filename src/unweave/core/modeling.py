@@ -3,6 +3,7 @@
 import copy
 import json
 import os
+import shutil
 import tempfile
 from pathlib import Path
 from typing import Any, Self
@@ -209,6 +210,7 @@ class UnweaveModel(PreTrainedModel):
         with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as draft:
             save_file(tensors, Path(draft, SAFE_WEIGHTS_NAME), metadata={"format": "pt"})
             Path(draft, RUN_NAME).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
+            shutil.copymode(Path(draft, RUN_NAME), Path(draft, SAFE_WEIGHTS_NAME))  # safetensors makes it private
             write_card(Path(draft), folder, type(self), config, run, repo_id)
             config.save_pretrained(draft)
             for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == "config.json"):

@@ -32,7 +32,8 @@ def layerwise_loss(trial: Trial, sources: Sources) -> Tensor:
 @fusible
 def usage(z: Float[Tensor, "batch seq total"], p: Float[Tensor, ""]) -> Float[Tensor, " total"]:
     """s_c = Σ_bt (ĝ + 1e-12)^p."""
-    return (penalized_importance(z.float()) + 1e-12).pow(p).sum((0, 1))
+    # One logarithm and one exponential serve both passes. `pow` is slower, and runs in each.
+    return (p * (penalized_importance(z.float()) + 1e-12).log()).exp().sum((0, 1))
 
 
 def importance_loss(s: Float[Tensor, " total"], tokens: int) -> Tensor:

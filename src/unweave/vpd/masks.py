@@ -1,6 +1,7 @@
 """Masks, and the KL divergence that each one causes on a batch."""
 
 import copy
+import math
 from typing import NamedTuple, Self
 
 import torch
@@ -10,6 +11,15 @@ from torch import Tensor
 from unweave.core.speed import fusible
 from unweave.vpd.gates import importance
 from unweave.vpd.modeling import Masks, VPDDecomposition
+
+
+def uniform(*shape: int, device: torch.device, generator: torch.Generator | None = None) -> Tensor:
+    """U(0, 1) in 65,536 levels. A CPU draws numbers one by one, so each 64-bit draw is cut into four."""
+    count = math.prod(shape)
+    words = torch.empty(math.ceil(count / 4), dtype=torch.int64, device=device).random_(
+        -(2**63), None, generator=generator
+    )
+    return words.view(torch.int16)[:count].view(shape).float().add_(32768.5).div_(65536)
 
 
 class Sources(NamedTuple):
@@ -22,7 +32,7 @@ class Sources(NamedTuple):
     def uniform(cls, model: VPDDecomposition, rows: int, tokens: int, generator: torch.Generator | None = None) -> Self:
         device = generator.device if generator else model.subject.device
         sizes = sum(model.sizes.values()), len(model.sizes)
-        draws = (torch.rand(rows, tokens, size, generator=generator, device=device) for size in sizes)
+        draws = (uniform(rows, tokens, size, generator=generator, device=device) for size in sizes)
         return cls(*(draw.to(model.subject.device) for draw in draws))
 
 
