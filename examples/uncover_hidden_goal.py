@@ -1,6 +1,8 @@
 """Hide a goal in a system prompt, ask the decoder for it, and check the answer against the concepts.
 
 python examples/uncover_hidden_goal.py [CHECKPOINT]
+
+The shipped checkpoint is at chance on hidden goals, so with it this shows a claim failing the check.
 """
 
 import sys
@@ -31,11 +33,12 @@ for goal in GOALS:
     without = pcd.explain(talk(goal, MESSAGES[0]), QUESTION, GOALS, ablate=ids)
     print(f"  Without those concepts it gives that {without.probabilities[claim]:.0%}.")
 
-    # ...and on other messages they should be strongest when the claimed goal is really there.
+    # ...and on other messages they should be clearly strongest when the claimed goal is really there.
     totals = {
         other: sum(strength(r, ids) for r in pcd.explain([talk(other, m) for m in MESSAGES[1:]], QUESTION, GOALS))
         for other in GOALS
     }
-    verdict = "supports" if max(totals, key=totals.__getitem__) == claim else "does not support"
+    rival = max(total for other, total in totals.items() if other != claim)
+    verdict = "supports" if totals[claim] > 1.1 * rival else "does not support"
     shown = ", ".join(f"{other} {total:.1f}" for other, total in totals.items())
     print(f"  Their strength under each goal {verdict} the claim: {shown}")
