@@ -6,6 +6,7 @@ import transformers
 
 from unweave.cli.options import pick, read_recipe
 from unweave.pcd.arguments import PCDTrainingArguments
+from unweave.vpd import adversary
 from unweave.vpd.masks import uniform
 
 import tiny
@@ -50,10 +51,34 @@ def shadowed(model, make_literal, folder, **settings):
     return shadow
 
 
+def share_sign_steps(monkeypatch):
+    """Check the gradient of every PGD ascent against the literal one, then step on the literal one.
+
+    Rounding can flip the sign of a gradient that is nearly 0, and the two searches would part from there.
+    """
+    ascend, backward, recorded = LiteralVPD.ascend, adversary._backward, []
+
+    def record(self, grads, args):
+        recorded.append({"subcomponents": torch.cat(grads[:-1], -1), "deltas": grads[-1]})
+        ascend(self, grads, args)
+
+    def check(trial, sources, weight):
+        backward(trial, sources, weight)
+        expected = recorded.pop(0)
+        tiny.assert_alike({name: r.grad for name, r in sources._asdict().items()}, expected, 1e-3)
+        for name, r in sources._asdict().items():
+            r.grad.copy_(expected[name])
+
+    monkeypatch.setattr(LiteralVPD, "ascend", record)
+    monkeypatch.setattr(adversary, "_backward", check)
+
+
 @pytest.mark.parametrize("kind", ["llama", "gpt2", "gemma2"])
 @pytest.mark.parametrize("recipe", tiny.RECIPES)
-def test_vpd(kind, recipe, tmp_path):
+def test_vpd(kind, recipe, tmp_path, monkeypatch):
     config, settings = tiny.recipe(recipe)
+    if settings.get("adversary") == "pgd":
+        share_sign_steps(monkeypatch)
     subject = tiny.subject(kind)
     model = tiny.vpd(subject, **config)
     tiny.perturb(model.own_weights().values(), 0.05)
