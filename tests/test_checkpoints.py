@@ -58,6 +58,8 @@ def test_bad_checkpoints_are_refused(subject_folder, tmp_path):
     load, config = unweave.PCDForConditionalExplanation.from_pretrained, tmp_path / "config.json"
     with pytest.raises(ValueError, match="holds 'unweave_pcd' model, not a VPDDecomposition"):
         unweave.VPDDecomposition.from_pretrained(tmp_path)
+    with pytest.raises(FileNotFoundError, match="no file or folder"):
+        load(tmp_path / "mistyped")
     saved = json.loads(config.read_text())
     for change, message in (({"format_version": 99}, "Upgrade unweave"), ({"lora_rank": 5}, "does not fit its config")):
         config.write_text(json.dumps(saved | change))

@@ -9,6 +9,7 @@ from unweave.cli import training
 from unweave.cli.options import Parser, convert_all, fields_of, pick
 from unweave.cli.report import Report
 from unweave.core.arguments import DataArguments
+from unweave.core.files import check_source
 from unweave.pcd.modeling import PCDForConditionalExplanation
 from unweave.pcd.trainer import PCDTrainer
 from unweave.vpd.modeling import VPDDecomposition
@@ -21,6 +22,7 @@ METHODS: dict[str, tuple[Any, Any]] = {
 
 
 def _method(checkpoint: str) -> tuple[Any, Any]:
+    check_source(checkpoint)
     kind = PreTrainedConfig.get_config_dict(checkpoint)[0].get("model_type")
     if kind not in METHODS:
         raise ValueError(f"{checkpoint} holds no unweave checkpoint" + (f", but a {kind} model." if kind else "."))

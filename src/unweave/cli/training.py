@@ -11,7 +11,7 @@ from transformers import BitsAndBytesConfig, set_seed
 
 from unweave.cli.options import Parser, pick
 from unweave.core.checkpoints import last_checkpoint
-from unweave.core.files import is_local
+from unweave.core.files import check_source
 from unweave.core.modeling import UnweaveModel
 from unweave.core.settings import setting
 from unweave.core.trainer import UnweaveTrainer
@@ -70,7 +70,7 @@ def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[st
     args = trainer_class.args_class(**pick(values, trainer_class.args_class))
     for source in (args.dataset, args.eval_dataset):
         if source:
-            is_local(source)  # a mistyped path fails before the subject is downloaded
+            check_source(source)  # before the subject is downloaded
 
     set_seed(args.seed)
     model = _start(model_class, values)

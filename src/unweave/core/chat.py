@@ -73,7 +73,7 @@ class ChatFormat:
             pieces = self._tokens(text[start:end], as_text=True) if typed else [(id, (0, end - start))]
             ids += [piece for piece, _ in pieces]
             offsets += [(start + left, start + right) for _, (left, right) in pieces]
-        if ids[:1] != self.bos[:1] and self.bos and not self.is_chat:
+        if self.bos and not self.is_chat:
             ids, offsets = self.bos + ids, [(0, 0), *offsets]
         return Rendered(ids, text, offsets, spans)
 

@@ -31,13 +31,12 @@ SPLIT = re.compile(r"(?:data/)?(train|validation|test)[-_./]")
 PASSAGE = re.compile(r".{1000}[^\n]{0,3000}\S{0,100}\n*|.+", re.DOTALL)
 
 
-def is_local(source: str | os.PathLike[str]) -> bool:
+def check_source(source: str | os.PathLike[str]) -> None:
+    """Refuse what is neither on disk nor shaped like a Hub id. The Hub's own error would blame the id."""
     path = Path(source)
-    if path.exists():
-        return True
-    if path.suffix.lower() in READERS or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(source)):
+    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(source)) and path.suffix.lower() not in READERS
+    if not is_hub_id and not path.exists():
         raise FileNotFoundError(f"There is no file or folder {os.fspath(source)!r}.")
-    return False
 
 
 def load_splits(source: Any, config: str | None, streaming: bool | None) -> dict[str, list[Any]]:
@@ -45,8 +44,8 @@ def load_splits(source: Any, config: str | None, streaming: bool | None) -> dict
     if isinstance(source, str | os.PathLike):
         import datasets  # takes a second, and lists and token ids don't need it
 
-        path = Path(source)
-        if not is_local(source):
+        check_source(source)
+        if not (path := Path(source)).exists():
             source = datasets.load_dataset(os.fspath(source), config, streaming=streaming is not False)
         elif (path / "state.json").exists() or (path / "dataset_dict.json").exists():
             source = datasets.load_from_disk(path)

@@ -10,6 +10,8 @@ from huggingface_hub import cached_assets_path, try_to_load_from_cache
 from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import cached_file
 
+from unweave.core.files import check_source
+
 SubjectLike: TypeAlias = str | os.PathLike[str] | PreTrainedModel
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
@@ -32,6 +34,7 @@ def load_subject(
     hub = {key: options[key] for key in (*HUB_OPTIONS, "trust_remote_code") if key in options}
     if isinstance(subject, str | os.PathLike):
         name = os.fspath(subject)
+        check_source(name)
         options = {"trust_remote_code": False} | options
         # Hub kernels for eval mode have no backward pass, and gradients flow through the subject.
         model = AutoModelForCausalLM.from_pretrained(name, revision=revision, use_kernels=False, **options)

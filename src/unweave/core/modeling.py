@@ -19,6 +19,7 @@ from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 from unweave.core.cards import RUN_NAME, public_name, write_card
 from unweave.core.chat import ChatFormat
 from unweave.core.configuration import UnweaveConfig
+from unweave.core.files import check_source
 from unweave.core.fingerprint import fingerprint, same_weights
 from unweave.core.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, cache_folder, load_subject
 from unweave.core.probing import probe
@@ -107,6 +108,7 @@ class UnweaveModel(PreTrainedModel):
             (name for name, value in options.items() if value is not None and not name.startswith("_")),
             (*HUB_OPTIONS, *SUBJECT_OPTIONS, "revision", "subfolder", "subject", "tokenizer"),
         )
+        check_source(checkpoint)
         saved, _ = cls.config_class.get_config_dict(checkpoint, **place)
         if saved.get("model_type") != cls.config_class.model_type:
             kind = repr(saved["model_type"]) if "model_type" in saved else "no"
