@@ -69,6 +69,10 @@ class UnweaveModel(PreTrainedModel):
             raise ValueError("The subject has no tokenizer. Pass `tokenizer`, or give token ids, not text.")
         return self._chat
 
+    def special_ids(self) -> Tensor:
+        """The tokens that statistics leave out."""
+        return torch.tensor(sorted(self.chat.special_ids) if self.tokenizer else [], dtype=torch.long)
+
     @classmethod
     def from_subject(
         cls,

@@ -80,8 +80,9 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def gains_from_bf16(subject: "Subject") -> bool:
-    return has_fast_bf16(subject.device) and subject.width >= BF16_WIDTH
+def uses_bf16(subject: "Subject", wanted: bool | None = None) -> bool:
+    """What the user asked for, or else whether bfloat16 is faster here."""
+    return has_fast_bf16(subject.device) and subject.width >= BF16_WIDTH if wanted is None else wanted
 
 
 def has_compiler() -> bool:
@@ -162,6 +163,6 @@ def measuring(subjects: list["Subject"], bf16: bool | None = None) -> Iterator[N
 
     It changes the modules while it lasts, so no other thread may use them.
     """
-    path = FastPath(torch.bfloat16 if (gains_from_bf16(subjects[0]) if bf16 is None else bf16) else None)
+    path = FastPath(torch.bfloat16 if uses_bf16(subjects[0], bf16) else None)
     with path.applied(subjects), path.autocast(subjects[0].device):
         yield

@@ -17,7 +17,7 @@ from transformers.pytorch_utils import Conv1D
 
 from unweave.core.attention import implementation_for
 from unweave.core.head import Head
-from unweave.core.speed import gains_from_bf16, holding
+from unweave.core.speed import holding, uses_bf16
 
 Edit = Callable[[Tensor], Tensor]
 
@@ -162,7 +162,7 @@ class Subject(nn.Module):
 
     def for_generation(self) -> Self:
         """A copy in bfloat16 where that is faster. For writing text in bulk, where rounding does no harm."""
-        if not gains_from_bf16(self):
+        if not uses_bf16(self):
             return self
         twin = _sharing_weights(self, lambda w: _frozen(w, torch.bfloat16) if w.dtype == torch.float32 else w)
         twin.lm.config._attn_implementation = implementation_for(twin.lm)

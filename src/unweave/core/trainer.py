@@ -21,7 +21,7 @@ from unweave.core.cards import flatten
 from unweave.core.checkpoints import check_resumable, read_run, resume_point, stage_record
 from unweave.core.corpus import Corpus
 from unweave.core.modeling import UnweaveModel
-from unweave.core.speed import FastPath, gains_from_bf16, has_compiler
+from unweave.core.speed import FastPath, has_compiler, uses_bf16
 
 
 class _Batches(IterableDataset[Any]):
@@ -170,7 +170,7 @@ class UnweaveTrainer(Trainer):
 
     def _choose_fast_path(self) -> FastPath:
         args, subject = self.args, self.model.subject
-        bf16 = gains_from_bf16(subject) if args.bf16 is None else args.bf16
+        bf16 = uses_bf16(subject, args.bf16)
         compiling = args.torch_compile
         if compiling is None:
             rows = args.max_steps * args.gradient_accumulation_steps * args.per_device_train_batch_size

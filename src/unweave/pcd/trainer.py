@@ -113,8 +113,7 @@ class PCDTrainer(UnweaveTrainer):
     def start_run(self, resuming: bool) -> None:
         model, encoder = self.model, self.model.encoder
         self._trains_encoder = model.config.bottleneck and not self.args.freeze_encoder
-        special = sorted(model.chat.special_ids) if model.tokenizer else []
-        self._special = torch.tensor(special, dtype=torch.long, device=encoder.mean.device)
+        self._special = model.special_ids().to(encoder.mean.device)
         # What this step's batches have added: each concept's firings, then the number of tokens.
         self._activity = encoder.mean.new_zeros(len(encoder.idle_tokens) + 1)
         encoder.requires_grad_(model.config.bottleneck)
@@ -183,11 +182,8 @@ class PCDTrainer(UnweaveTrainer):
     def held_out_metrics(
         model: PCD, args: PCDTrainingArguments, corpus: Corpus, questions: Any = None
     ) -> dict[str, Any]:
-        windows, rows, size = (
-            corpus.held_out(args.eval_windows),
-            held_out_questions(args, questions),
-            args.per_device_eval_batch_size,
-        )
+        windows, rows = corpus.held_out(args.eval_windows), held_out_questions(args, questions)
+        size = args.per_device_eval_batch_size
         with measuring(model.running(), args.bf16):
             metrics = window_metrics(model, windows, args.middle_length, args.suffix_length, size)
             return metrics | (question_metrics(model, rows, size) if rows else {})

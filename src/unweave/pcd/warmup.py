@@ -1,8 +1,7 @@
 """Starting an encoder: its statistics, and a warm-up that needs no decoder.
 
 A random encoder sends noise, and a small budget goes on teaching the decoder a code for it. The decoder can
-already read the subject's own stream at the write layer, so the warm-up fits a' to that. A step of it costs a
-hundredth of a training step for each token.
+already read the subject's own stream at the write layer, so the warm-up fits a' to that.
 """
 
 import math
@@ -39,13 +38,13 @@ def _collect(
 ) -> tuple[Float[Tensor, "tokens width"], Float[Tensor, "tokens width"]]:
     """The stream at the read and at the write layer, without special tokens and attention sinks."""
     subject, layers = model.subject, (model.config.read_layer, model.config.write_layer)
-    special = torch.tensor(sorted(model.chat.special_ids) if model.tokenizer else [], dtype=torch.long)
+    special = model.special_ids()
     vocabulary = len(model.tokenizer) if model.tokenizer else subject.vocab_size
-    earlier: list[Tensor] = []
+    streams: dict[int, Tensor] = {}
     reads, writes, seen = [], [], 0
 
     def keep(stream: Tensor) -> Tensor:
-        earlier[:] = [stream]
+        streams[min(layers)] = stream
         return stream
 
     progress = tqdm(desc="Reading activations", total=tokens, unit="token", leave=False)
@@ -54,9 +53,9 @@ def _collect(
         text = (torch.arange(ids.shape[1]) >= max(1, header)).expand(ids.shape)
         ids = torch.where(text & (torch.rand(ids.shape) < random_share), torch.randint_like(ids, vocabulary), ids)
         with subject.editing(min(layers), keep):
-            later = subject.residual(max(layers), ids)
+            streams[max(layers)] = subject.residual(max(layers), ids)
         wanted, seen = text & ~torch.isin(ids, special), seen + int(text.sum())
-        read, write = (stream.cpu()[wanted] for stream in (later, earlier[0])[:: 1 if layers[0] >= layers[1] else -1])
+        read, write = (streams[layer].cpu()[wanted] for layer in layers)
         progress.update(int(text.sum()))
         usual = is_usual(read) & is_usual(write)
         reads.append(read[usual].bfloat16())
