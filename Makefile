@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: install quickstart test lint
+.PHONY: install quickstart demo test lint
 
 install: .venv/installed
 
@@ -13,6 +13,9 @@ install: .venv/installed
 
 quickstart: install
 	$(BIN)/unweave quickstart
+
+demo: install
+	$(BIN)/unweave demo
 
 test: install
 	$(BIN)/pytest --numprocesses 2

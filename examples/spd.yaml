@@ -2,6 +2,7 @@
 # The loss weights are starting points for pythia-14m, not tuned values.
 #   unweave vpd train --config examples/spd.yaml --output_dir runs/spd
 subject: EleutherAI/pythia-14m
+num_subcomponents: neurons
 init: random
 gate: mlp
 leaky_masks: true
@@ -18,6 +19,7 @@ p_start: 2.0
 p_end: 2.0
 
 muon: false
+token_clip: 0.0
 learning_rate: 1.0e-3
 max_grad_norm: 0.0
 per_device_train_batch_size: 4

@@ -3,6 +3,7 @@
 # gate_width 2048, gate_layers 8, gate_heads 16, and 400,000 steps of 64 x 512 tokens.
 #   unweave vpd train --config examples/vpd-paper.yaml --output_dir runs/vpd-paper
 subject: EleutherAI/pythia-14m
+num_subcomponents: neurons
 init: random
 delta_warmup_steps: 400
 gate: transformer
@@ -14,15 +15,19 @@ subset_weight: 0.5
 adversarial_weight: 0.5
 importance_weight: 2.0e-4
 frequency_weight: 1.0e-4
+frequency_tokens: 0
 p_start: 2.0
 p_end: 0.4
 
 adversary: persistent
+adversary_scope: token
 adversary_steps: 2
 adversary_lr: 0.01
 adversary_warmup: 0.025
+adversary_beta1: 0.5
 
 muon: false
+token_clip: 0.0
 learning_rate: 5.0e-5
 lr_scheduler_type: cosine_with_min_lr
 lr_scheduler_kwargs: {min_lr_rate: 0.1}

@@ -2,6 +2,7 @@
 # The loss weights are starting points for pythia-14m, not tuned values.
 #   unweave vpd train --config examples/vpd-pgd.yaml --output_dir runs/vpd-pgd
 subject: EleutherAI/pythia-14m
+num_subcomponents: neurons
 init: random
 gate: mlp
 
@@ -11,15 +12,18 @@ subset_weight: 0.0
 adversarial_weight: 0.5
 importance_weight: 2.0e-4
 frequency_weight: 1.0e-4
+frequency_tokens: 0
 p_start: 1.0
 p_end: 1.0
 
 adversary: pgd
+adversary_scope: token
 adversary_steps: 20
 adversary_lr: 0.1
 adversary_warmup: 0.0
 
 muon: false
+token_clip: 0.0
 learning_rate: 1.0e-3
 max_grad_norm: 0.0
 per_device_train_batch_size: 4

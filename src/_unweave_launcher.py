@@ -15,7 +15,14 @@ COMMANDS = {
     "pcd explain": ("pcd:explain", "Ask a PCD about a text, and see its concepts."),
     "pcd audit": ("pcd:audit", "Plant secrets, and measure how often a PCD recovers them."),
     "vpd train": ("vpd:train", "Decompose a model's weight matrices."),
+    "vpd toy": ("vpd:toy", "Decompose a toy model, and score that against its known mechanisms."),
+    "vpd graph": ("vpd:graph", "Draw the subcomponents behind one prediction."),
+    "vpd edit": ("vpd:edit", "Remove, scale or redirect subcomponents, and export the result."),
+    "vpd cluster": ("vpd:cluster", "Group subcomponents that fire together."),
     "evaluate": ("checkpoints:evaluate", "Measure a checkpoint on held-out data."),
+    "label": ("labels:label", "Summarise a checkpoint's units, and have an LLM label them."),
+    "search": ("labels:search", "Find units by their labels and tokens."),
+    "demo": ("checkpoints:demo", "Explore checkpoints in the browser."),
     "push": ("checkpoints:push", "Upload a checkpoint to the Hugging Face Hub."),
 }
 

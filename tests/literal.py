@@ -117,14 +117,29 @@ class LiteralVPD:
         self.rand = rand
         self.subject, self.config = copy.deepcopy(subject).eval().requires_grad_(False), vpd.config
         self.weights, self.sizes = parameters(vpd.own_weights()), dict(vpd.sizes)
-        self.masks, self.inputs, self.W, self.sources = {}, {}, {}, None
+        self.masks, self.inputs, self.W, self.sources, self.args = {}, {}, {}, None, None
         for name in self.sizes:
             layer = self.subject.get_submodule(name)
             self.W[name] = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
             layer.forward = lambda x, name=name, bias=layer.bias: self.linear(name, x, bias)
 
     def factors(self, name):
-        return self.weights[f"components.{name}.V"], self.weights[f"components.{name}.U"]
+        V, U = self.weights[f"components.{name}.V"], self.weights[f"components.{name}.U"]
+        if not self.is_exact(name):
+            return V, U
+        with torch.autocast(V.device.type, enabled=False):
+            delta = self.W[name].T - V @ U
+            if len(V) <= U.shape[1]:
+                return V, U + torch.linalg.pinv(V.detach()) @ delta
+            return V + delta @ torch.linalg.pinv(U.detach()), U
+
+    def is_exact(self, name):
+        return self.args.delta_weight is None and self.sizes[name] >= min(self.W[name].shape)
+
+    def clip(self, grad):
+        norms = grad.norm(dim=-1, keepdim=True)
+        ceiling = self.args.token_clip * norms.sort(1).values[:, (norms.shape[1] - 1) // 2, None]
+        return torch.where((ceiling > 0) & (norms > ceiling), grad / norms * ceiling, grad)
 
     def delta(self, name):
         V, U = self.factors(name)
@@ -141,6 +156,8 @@ class LiteralVPD:
             y = y + r[..., None] * F.linear(x, self.delta(name))
         if routed is not None:
             y = torch.where(routed[..., None], y, F.linear(x, self.W[name], bias))
+        if self.args.token_clip:
+            y.register_hook(self.clip)
         return y.reshape(*given.shape[:-1], -1)
 
     def logits(self, ids, masks):
@@ -165,10 +182,17 @@ class LiteralVPD:
             mixed = F.scaled_dot_product_attention(rope(q), rope(k), v, is_causal=self.config.gate_causal)
             h = h + linear(f"{block}.out", mixed.transpose(1, 2).flatten(2))
             h = h + linear(f"{block}.down", F.gelu(linear(f"{block}.up", rms(h))))
-        return linear("write", h)
+        if self.config.gate == "transformer":
+            return linear("write", h)
+        outputs = [(xs[n] @ self.factors(n)[0])[..., None] * self.factors(n)[1] for n in self.sizes]
+        lengths = [output.detach().norm(dim=-1) for output in outputs]
+        return linear("write", rms(h)) + w["direct"] * (torch.cat([s / s.mean(-1, True) for s in lengths], -1) - 2)
 
     def losses(self, ids, args, step):
         (B, T), sizes, M = ids.shape, list(self.sizes.values()), len(self.sizes)
+        self.args = args
+        inexact = not all(map(self.is_exact, self.sizes))
+        use_delta = args.use_delta and inexact
         with torch.no_grad():
             target = self.logits(ids, {}).float().softmax(-1)
         zs = self.gate(dict(self.inputs)).split(sizes, -1)
@@ -182,7 +206,7 @@ class LiteralVPD:
             masks = {
                 name: (
                     g + (1 - g) * r[i],
-                    r[-1][..., i] if args.use_delta else None,
+                    r[-1][..., i] if use_delta else None,
                     None if routed is None else routed[..., i],
                 )
                 for i, (name, g) in enumerate(zip(self.sizes, gs, strict=True))
@@ -215,8 +239,12 @@ class LiteralVPD:
         s = torch.cat(
             [(torch.where(z > 1, 1 + 0.01 * (z - 1), z.relu()).float() + 1e-12).pow(p).sum((0, 1)) for z in zs]
         )
-        losses |= {"importance": s.sum() / (B * T), "frequency": (s * torch.log2(1 + s)).sum() / (B * T)}
-        return {name: loss for name, loss in losses.items() if getattr(args, f"{name}_weight")}
+        frequency = s * torch.log2(1 + s * (args.frequency_tokens or B * T) / (B * T))
+        losses |= {"importance": s.sum() / (B * T), "frequency": frequency.sum() / (B * T)}
+        losses = {name: loss for name, loss in losses.items() if getattr(args, f"{name}_weight")}
+        if args.delta_weight is None and inexact:
+            losses["relative_delta"] = sum((self.delta(n).norm() / W.norm()) ** 2 for n, W in self.W.items()) / M
+        return losses
 
     @torch.no_grad()
     def ascend(self, grads, args):
@@ -233,7 +261,7 @@ class LiteralVPD:
     def backward(self, ids, args, step=0, autocast=False):
         with torch.autocast(ids.device.type, torch.bfloat16, enabled=autocast):
             losses = self.losses(ids, args, step)
-        sum(getattr(args, f"{name}_weight") * loss for name, loss in losses.items()).backward()
+        sum(getattr(args, f"{name}_weight", 1e4) * loss for name, loss in losses.items()).backward()
         if args.adversarial_weight and args.adversary == "persistent":
             self.ascend([None if r.grad is None else r.grad / args.adversarial_weight for r in self.sources], args)
         return losses

@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 import unweave
 from unweave.core.fingerprint import fingerprint, same_weights
-from unweave.core.subject import UnsupportedSubjectError
+from unweave.core.frozen import UnsupportedSubjectError
 
 import tiny
 
@@ -49,7 +49,7 @@ def test_the_subjects_dtype_is_kept_and_own_weights_stay_float32(make, subject_f
     assert torch.float16 in {tensor.dtype for tensor in load_file(tmp_path / "model.safetensors").values()}
     for options, dtype in (({}, torch.bfloat16), ({"dtype": "float32", "device_map": "cpu"}, torch.float32)):
         loaded = type(model).from_pretrained(tmp_path, **options)
-        assert loaded.subject.lm.dtype == dtype
+        assert loaded.subject.net.dtype == dtype
         assert {weight.dtype for weight in loaded.parameters() if weight.requires_grad} == {torch.float32}
 
 

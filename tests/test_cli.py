@@ -8,7 +8,7 @@ from safetensors.torch import load_file
 
 from _unweave_launcher import COMMANDS, main
 from unweave.cli import options, quickstart, training
-from unweave.cli.checkpoints import METHODS
+from unweave.methods import METHODS
 
 import tiny
 

@@ -58,7 +58,7 @@ def test_subject_is_unchanged_shared_and_absent_from_the_file(kind, make, tmp_pa
 
     assert repr(subject) == layout and all(weight.requires_grad for weight in subject.parameters())
     assert_close(subject.state_dict(), before, rtol=0, atol=0)
-    assert_close(model.subject.lm(IDS).logits, logits, rtol=0, atol=0)
+    assert_close(model.subject.net(IDS).logits, logits, rtol=0, atol=0)
     frozen = {weight.data_ptr() for weight in model.parameters() if not weight.requires_grad}
     assert frozen == {weight.data_ptr() for weight in subject.parameters()}
     saved = load_file(tmp_path / "model.safetensors")

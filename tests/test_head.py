@@ -26,7 +26,7 @@ def test_losses_match_the_plain_formulas(vocab, bias, scale, cap, size):
     p, q = head.logits(h0).log_softmax(-1), head.logits(h).log_softmax(-1)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(module, "CPU_CHUNK", 1)
-        found = head.kl(head.target(h0), h), head.cross_entropy(h, labels)
+        found = head.divergence(head.target(h0), h), head.cross_entropy(h, labels)
     for ours, plain in zip(found, ((p.exp() * (p - q)).sum(-1), -q.gather(-1, labels[..., None])[..., 0]), strict=True):
         assert_close(ours, plain, rtol=1e-4, atol=1e-5 * size)
         slopes = (torch.autograd.grad(loss.sum(), h, retain_graph=True) for loss in (ours, plain))

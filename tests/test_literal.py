@@ -83,7 +83,8 @@ def test_vpd(kind, recipe, tmp_path, monkeypatch):
     model = tiny.vpd(subject, **config)
     tiny.perturb(model.own_weights().values(), 0.05)
     # At the recipe's weight, the Δ loss would drown the other gradients of U and V.
-    shadow = shadowed(model, lambda: LiteralVPD(subject, model, uniform), tmp_path, **settings | {"delta_weight": 1.0})
+    settings |= {"delta_weight": 1.0} if settings.get("delta_weight") else {}
+    shadow = shadowed(model, lambda: LiteralVPD(subject, model, uniform), tmp_path, **settings)
     if settings.get("adversary") == "persistent":
         ours = shadow.trainer.adversary.sources.subcomponents
         assert (ours - torch.cat(shadow.literal.sources[:-1], -1)).abs().mean() < 1e-5
@@ -93,7 +94,8 @@ def test_vpd(kind, recipe, tmp_path, monkeypatch):
 def test_vpd_with_other_heads_and_options(kind, tmp_path):
     subject = tiny.subject(kind)
     model = tiny.vpd(subject, gate_causal=True, num_subcomponents=7)
-    settings = {"delta_weight": 1.0, "adversary_scope": "row", "use_delta": kind != "opt", "layerwise_weight": 1.0}
+    settings = {"adversary_scope": "row", "use_delta": kind != "opt", "layerwise_weight": 1.0, "subset_weight": 1.0}
+    settings |= {"delta_weight": None if kind == "phi" else 1.0}
     shadowed(model, lambda: LiteralVPD(subject, model, uniform), tmp_path, **settings)
 
 

@@ -6,6 +6,7 @@ Importing this package registers its models with `AutoConfig` and `AutoModel`, a
 from transformers import AutoConfig, AutoModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
+from unweave.interpret.labeling import LabelArguments, label_units
 from unweave.pcd.arguments import PCDTrainingArguments
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.modeling import PCDForConditionalExplanation
@@ -14,9 +15,11 @@ from unweave.pcd.trainer import PCDTrainer
 from unweave.vpd.arguments import VPDTrainingArguments
 from unweave.vpd.configuration import VPDConfig
 from unweave.vpd.modeling import VPDDecomposition
+from unweave.vpd.toy_models import ToyModel
 from unweave.vpd.trainer import VPDTrainer
 
 __all__ = [
+    "LabelArguments",
     "PCDConfig",
     "PCDForConditionalExplanation",
     "PCDTrainer",
@@ -25,9 +28,10 @@ __all__ = [
     "VPDDecomposition",
     "VPDTrainer",
     "VPDTrainingArguments",
+    "label_units",
 ]
 
-for _model in (PCDForConditionalExplanation, VPDDecomposition):
+for _model in (PCDForConditionalExplanation, VPDDecomposition, ToyModel):
     AutoConfig.register(_model.config_class.model_type, _model.config_class)
     AutoModel.register(_model.config_class, _model)
 PIPELINE_REGISTRY.register_pipeline(TASK, ConceptExplanationPipeline, pt_model=AutoModel)

@@ -21,6 +21,8 @@ def run(target: str, prog: str, job: str, argv: list[str]) -> None:
     try:
         with contextlib.redirect_stdout(sys.stderr):  # stdout is for the result alone
             report: Report = command(parser)
+    except KeyboardInterrupt:
+        sys.exit(130)
     except (ValueError, OSError, ImportError, FloatingPointError, torch.OutOfMemoryError) as error:
         if os.environ.get("UNWEAVE_DEBUG"):
             raise

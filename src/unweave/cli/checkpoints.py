@@ -3,51 +3,47 @@
 from pathlib import Path
 from typing import Any
 
-from transformers import PreTrainedConfig
-
+from unweave.app import space
 from unweave.cli import training
-from unweave.cli.options import Parser, convert_all, fields_of, pick
+from unweave.cli.options import Parser, convert_all, fields_of, new_file, pick
 from unweave.cli.report import Report
 from unweave.core.arguments import DataArguments
-from unweave.core.files import check_source
-from unweave.pcd.modeling import PCDForConditionalExplanation
-from unweave.pcd.trainer import PCDTrainer
+from unweave.core.cards import CARD_NAME, SAMPLED, is_users
+from unweave.methods import METHODS, method_of
 from unweave.vpd.modeling import VPDDecomposition
-from unweave.vpd.trainer import VPDTrainer
-
-METHODS: dict[str, tuple[Any, Any]] = {
-    "unweave_pcd": (PCDForConditionalExplanation, PCDTrainer),
-    "unweave_vpd": (VPDDecomposition, VPDTrainer),
-}
 
 
-def _method(checkpoint: str) -> tuple[Any, Any]:
-    check_source(checkpoint)
-    kind = PreTrainedConfig.get_config_dict(checkpoint)[0].get("model_type")
-    if kind not in METHODS:
-        raise ValueError(f"{checkpoint} holds no unweave checkpoint" + (f", but a {kind} model." if kind else "."))
-    return METHODS[kind]
+def trained_arguments(model: Any, values: dict[str, Any]) -> Any:
+    """The data and evaluation settings that `model` was trained with, under any in `values`."""
+    trainer = METHODS[model.config.model_type].trainer
+    new_data = "dataset" in values or "eval_dataset" in values
+    names = [*trainer.eval_settings, *([] if new_data else fields_of(DataArguments))]
+    trained = (model.run.get("stages") or [{}])[-1]
+    kept = convert_all({name: trained[name] for name in names if name in trained}, fields_of(trainer.args_class))
+    return trainer.args_class(**kept | pick(values, trainer.args_class))
 
 
 def evaluate(parser: Parser) -> Report:
     parser.positional("checkpoint", "A folder or a Hub id.")
+    parser.add_argument("--plot", metavar="FILE.png", help="Draw a decomposition's figures.")
+    parser.add_argument("--overwrite", action="store_true", help="Replace that file.")
     parser.add_fields("subject", training.SubjectOptions)
     parser.add_fields("data (by default, the held-out part of what it was trained on)", DataArguments)
     for _, trainer in METHODS.values():
         parser.add_fields(trainer.__name__[:3], trainer.args_class, trainer.eval_settings)
     values = parser.values()
-    model_class, trainer = _method(values["checkpoint"])
+    model_class, trainer = method_of(values["checkpoint"])
     if model_class is VPDDecomposition:
         values.setdefault("dtype", "float32")
+    elif values["plot"]:
+        raise ValueError("--plot draws a decomposition's figures, and this is a PCD.")
+    plot = values["plot"] and new_file(values["plot"], values["overwrite"])
     model = training.load(model_class, values)
-
-    new_data = "dataset" in values or "eval_dataset" in values
-    names = [*trainer.eval_settings, *([] if new_data else fields_of(DataArguments))]
-    trained = (model.run.get("stages") or [{}])[-1]
-    kept = convert_all({name: trained[name] for name in names if name in trained}, fields_of(trainer.args_class))
-    args = trainer.args_class(**kept | pick(values, trainer.args_class))
+    args = trained_arguments(model, values)
     metrics = trainer.held_out_metrics(model, args, trainer.make_corpus(model, args))
-    return Report(metrics | {"dataset": args.eval_dataset or args.dataset or "sampled by the subject"})
+    if plot:
+        model.draw_metrics(metrics, plot)
+    return Report(metrics | {"dataset": args.eval_dataset or args.dataset or SAMPLED})
 
 
 def push(parser: Parser) -> Report:
@@ -56,14 +52,52 @@ def push(parser: Parser) -> Report:
     parser.add_argument("--private", action="store_true", default=None, help="Make a new repository private.")
     parser.add_argument("--to_folder", metavar="DIR", help="Write the upload to a new folder, and send nothing.")
     parser.add_argument("--half", action="store_true", help="Store the weights in float16.")
+    parser.add_argument("--examples", action="store_true", help="Include the labels' excerpts of your corpus.")
+    parser.add_argument(
+        "--space", nargs="?", const=True, metavar="USER/NAME", help="Publish a demo too, by default under REPO_ID."
+    )
     parser.add_fields("subject", training.SubjectOptions)
     values = parser.values()
-    model = _method(values["checkpoint"])[0].from_pretrained(values["checkpoint"], **training.loading_options(values))
-    dtype = "float16" if values["half"] else None
-    if folder := values["to_folder"]:
-        if Path(folder, "config.json").exists():
-            raise FileExistsError(f"{folder} already holds a model.")
-        model.export(folder, values["repo_id"], dtype)
+    checkpoint, repo_id, folder = values["checkpoint"], values["repo_id"], values["to_folder"]
+    if folder and any(Path(folder).glob("*")):
+        raise FileExistsError(f"{folder} is not empty.")
+    model = method_of(checkpoint).model.from_pretrained(checkpoint, **training.loading_options(values))
+    if values["space"]:
+        space.check_publishable(model)
+    card = Path(checkpoint, CARD_NAME)
+    options = {"dtype": "float16" if values["half"] else None, "examples": values["examples"]}
+    options["card"] = card if is_users(card) else None
+    if folder:
+        model.export(folder, repo_id, **options)
+        if values["space"]:
+            space.write_space(Path(folder, "space"), [repo_id])
         return Report({"folder": folder})
-    commit = model.push_to_hub(values["repo_id"], private=values["private"], dtype=dtype)
-    return Report({"url": str(commit.repo_url), "commit": commit.oid})
+    commit = model.push_to_hub(repo_id, private=values["private"], **options)
+    result = {"url": str(commit.repo_url), "commit": commit.oid}
+    if values["space"]:
+        space_id = repo_id if values["space"] is True else values["space"]
+        result["space"] = space.push_space(space_id, [commit.repo_url.repo_id], values["private"])
+    return Report(result)
+
+
+def demo(parser: Parser) -> Report:
+    parser.positional("checkpoints", "Folders or Hub ids. Default: the shipped ones, under hub_cards/.", nargs="*")
+    parser.add_argument("--host", default="127.0.0.1", help="The address to listen on. [127.0.0.1]")
+    parser.add_argument("--port", type=int, help="Default: the first free one from 7860.")
+    parser.add_fields("subject", training.SubjectOptions)
+    values = parser.values()
+    if not (names := values["checkpoints"] or shipped()):
+        raise ValueError("Name one or more checkpoints. The shipped ones are under hub_cards/ in the repository.")
+    models = {name: training.load(method_of(name).model, values | {"checkpoint": name}) for name in names}
+    from unweave.app.demo import serve  # gradio takes seconds to import
+
+    serve(models, values["host"], values["port"])
+    return Report({"checkpoints": names}, "The demo has stopped.")
+
+
+def shipped(pattern: str = "*") -> list[str]:
+    """The checkpoints under hub_cards/: in the working folder, or in the clone that this package runs from."""
+    for folder in (Path("hub_cards"), Path(__file__).parents[3] / "hub_cards"):
+        if found := sorted(folder.glob(f"{pattern}/model.safetensors")):
+            return [str(file.parent) for file in found]
+    return []

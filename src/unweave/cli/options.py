@@ -31,6 +31,14 @@ def pick(values: dict[str, Any], owner: type) -> dict[str, Any]:
     return {name: values[name] for name in fields_of(owner) if name in values}
 
 
+def new_file(name: str | Path, overwrite: bool) -> Path:
+    """A place to write, checked before the work starts."""
+    if (file := Path(name)).exists() and not overwrite:
+        raise FileExistsError(f"{file} exists. Choose another place, or add --overwrite.")
+    file.parent.mkdir(parents=True, exist_ok=True)
+    return file
+
+
 def read_recipe(file: str | Path) -> dict[str, Any]:
     try:
         recipe = yaml.safe_load(Path(file).read_text(encoding="utf-8-sig"))

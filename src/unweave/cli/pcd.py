@@ -10,6 +10,7 @@ from unweave.cli import training
 from unweave.cli.options import Parser
 from unweave.cli.report import Report
 from unweave.core.speed import measuring
+from unweave.core.tables import visible
 from unweave.pcd.audit import SECRETS
 from unweave.pcd.audit import audit as run_audit
 from unweave.pcd.bank import load_bank
@@ -76,14 +77,21 @@ def _boost(text: str) -> tuple[int, float]:
     return int(id), float(strength)
 
 
+def _named(label: str | None) -> str:
+    return f" ({visible(label)})" if label else ""
+
+
 def describe(result: Explanation) -> str:
     lines = [f"Answer: {result.answer}"]
     lines += [f"  {share:6.1%}  {choice}" for choice, share in (result.probabilities or {}).items()]
     if any(token.concepts for token in result.concepts):
         lines += ["", "Strongest concepts at each token:"]
         for token in result.concepts:
-            lines += [f"  {token.token!r:<16} " + "  ".join(f"#{c.id} {c.strength:.1f}" for c in token.concepts[:4])]
+            shown = [f"#{c.id} {c.strength:.1f}{_named(c.label)}" for c in token.concepts[:3]]
+            lines += [f"  {token.token!r:<16} {'  '.join(shown)}"]
     if result.evidence:
         lines += ["", "Fall in the answer's log-probability without each concept:"]
-        lines += [f"  #{found.id:<6} {found.effect:6.3f}  at {found.tokens}" for found in result.evidence]
+        lines += [
+            f"  #{found.id:<6} {found.effect:6.3f}  at {found.tokens}{_named(found.label)}" for found in result.evidence
+        ]
     return "\n".join(lines)

@@ -13,7 +13,7 @@ from unweave.cli import training
 from unweave.cli.options import Parser, convert_all, pick
 from unweave.cli.report import Report
 from unweave.core.checkpoints import refuse_changes, run_settings
-from unweave.core.llm import LLM, EndpointLLM, LocalLLM
+from unweave.core.llm import LocalLLM, open_llm
 from unweave.core.settings import refuse_unknown, setting
 from unweave.pcd.arguments import STAGES, PCDTrainingArguments
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
@@ -58,11 +58,8 @@ def _synthsys(values: dict[str, Any]) -> dict[str, Any]:
         raise ValueError("Give --subject and --output_dir.")
     args, options = SynthSysArguments(**pick(values, SynthSysArguments)), training.loading_options(values)
     subject = LocalLLM.load(options.pop("subject"), **options)
-    judge: LLM = subject
-    if (name := values.get("judge")) and name.startswith(("http://", "https://")):
-        judge = EndpointLLM(name, values.get("judge_model"), os.environ.get("UNWEAVE_JUDGE_KEY"))
-    elif name:
-        judge = LocalLLM.load(name)
+    name, key = values.get("judge"), os.environ.get("UNWEAVE_JUDGE_KEY")
+    judge = open_llm(name, values.get("judge_model"), key) if name else subject
     return build_synthsys(subject, values["output_dir"], args, judge)
 
 

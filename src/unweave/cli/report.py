@@ -2,7 +2,7 @@
 
 from typing import Any, NamedTuple
 
-from unweave.core.cards import format_cell, table_cells
+from unweave.core.tables import format_cell, table_cells
 
 
 class Report(NamedTuple):

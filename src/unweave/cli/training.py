@@ -1,5 +1,6 @@
 """What the training commands share: loading, guarding the output folder, resuming, evaluating, saving."""
 
+import contextlib
 import shutil
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,8 +9,10 @@ from typing import Any, Literal
 import torch
 from accelerate import PartialState
 from transformers import BitsAndBytesConfig, set_seed
+from transformers.utils import SAFE_WEIGHTS_NAME
 
-from unweave.cli.options import Parser, pick
+from unweave.cli.options import Parser, new_file, pick
+from unweave.core.cards import PICTURE_NAME, RUN_NAME
 from unweave.core.checkpoints import last_checkpoint
 from unweave.core.files import check_source
 from unweave.core.modeling import UnweaveModel
@@ -58,15 +61,25 @@ def add_training_fields(parser: Parser, model_class: Any, trainer_class: type[Un
     parser.add_fields("training", trainer_class.args_class)
 
 
-def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[str, Any]) -> dict[str, Any]:
-    """Train, or go on with an unfinished run in `output_dir`. Then evaluate, and save there."""
+def output_folder(values: dict[str, Any]) -> Path:
     if not values.get("output_dir"):
         raise ValueError("Give --output_dir.")
+    folder = Path(values["output_dir"])
+    if values.get("overwrite"):
+        return folder
+    if (folder / "config.json").exists():
+        raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
+    if not last_checkpoint(folder):
+        for name in (SAFE_WEIGHTS_NAME, RUN_NAME, PICTURE_NAME):
+            new_file(folder / name, overwrite=False)
+    return folder
+
+
+def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[str, Any]) -> dict[str, Any]:
+    """Train, or go on with an unfinished run in `output_dir`. Then evaluate, and save there."""
+    folder, overwrite = output_folder(values), values.get("overwrite", False)
     if not values.get("subject") and not values.get("checkpoint"):
         raise ValueError("Give --subject, or --checkpoint to start from.")
-    folder, overwrite = Path(values["output_dir"]), values.get("overwrite", False)
-    if (folder / "config.json").exists() and not overwrite:
-        raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
     args = trainer_class.args_class(**pick(values, trainer_class.args_class))
     for source in (args.dataset, args.eval_dataset):
         if source:
@@ -76,10 +89,8 @@ def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[st
     model = _start(model_class, values)
     trainer = trainer_class(model, args)
     trainer.check_data()
-    with args.main_process_first(desc="clearing the old run"):
-        if overwrite and args.should_save:
-            for old in folder.glob("checkpoint-[0-9]*"):
-                shutil.rmtree(old)
+    if overwrite:
+        _clear_other_runs(trainer, folder)
     trainer.train(args.resume_from_checkpoint or last_checkpoint(folder))
     if values.get("half"):
         for weight in model.own_weights().values():
@@ -91,6 +102,22 @@ def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[st
     if args.push_to_hub:
         trainer.push_to_hub(dtype="float16" if values.get("half") else None)
     return model.run["metrics"] | {"output_dir": str(folder)}
+
+
+def _clear_other_runs(trainer: UnweaveTrainer, folder: Path) -> None:
+    """This run's own checkpoints stay, so that a command with --overwrite resumes like any other."""
+    with contextlib.suppress(ValueError):
+        if (last := last_checkpoint(folder)) and not _is_finished(folder, last):
+            return trainer.check_resumable(last)
+    trainer.accelerator.wait_for_everyone()
+    for old in folder.glob("checkpoint-[0-9]*") if trainer.args.should_save else ():
+        shutil.rmtree(old)
+    trainer.accelerator.wait_for_everyone()
+
+
+def _is_finished(folder: Path, last: Path) -> bool:
+    result = folder / SAFE_WEIGHTS_NAME
+    return result.exists() and result.stat().st_mtime_ns >= (last / SAFE_WEIGHTS_NAME).stat().st_mtime_ns
 
 
 def _start(model_class: Any, values: dict[str, Any]) -> UnweaveModel:

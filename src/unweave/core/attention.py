@@ -1,4 +1,6 @@
-"""Attention for bfloat16 on a CPU, where PyTorch's fused kernel is several times slower than two products."""
+"""Attention under bfloat16: as two products on a CPU, where PyTorch's fused kernel is several times slower, and
+in float32 for a subject whose scores are too large to round.
+"""
 
 from typing import Any
 
@@ -10,7 +12,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-NAME = "unweave_cpu"
+NAME, EXACT_NAME = "unweave_cpu", "unweave_float32"
 LONGEST = 1024  # beyond this, storing the scores costs too much memory
 
 
@@ -47,11 +49,19 @@ def _forward(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | 
     return attention(q, k, v, mask, causal, options.get("scaling")).transpose(1, 2).contiguous(), None
 
 
-def implementation_for(model: PreTrainedModel) -> str:
-    """This attention where it can stand in for the model's own. Otherwise, the model's own."""
+def _exact(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any) -> Any:
+    with torch.autocast(q.device.type, enabled=False):
+        return sdpa_attention_forward(module, q.float(), k.float(), v.float(), mask, **options)
+
+
+def implementation_for(model: PreTrainedModel, exact: bool = False) -> str:
+    """One of these where it can stand in for the model's own. Otherwise, the model's own."""
     own = model.config._attn_implementation
-    return NAME if own == "sdpa" and model.device.type == "cpu" and model.is_backend_compatible() else own
+    if own != "sdpa" or not model.is_backend_compatible():
+        return own
+    return EXACT_NAME if exact else NAME if model.device.type == "cpu" else own
 
 
-AttentionInterface.register(NAME, _forward)
-AttentionMaskInterface.register(NAME, sdpa_mask)
+for _name, _function in ((NAME, _forward), (EXACT_NAME, _exact)):
+    AttentionInterface.register(_name, _function)
+    AttentionMaskInterface.register(_name, sdpa_mask)

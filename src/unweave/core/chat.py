@@ -79,14 +79,16 @@ class ChatFormat:
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """The text of each token. A character that spans several tokens goes to the last of them."""
-        pieces, start = [], 0
+        decode = functools.partial(self.tokenizer.decode, clean_up_tokenization_spaces=False)
+        pieces: list[str] = []
+        start = shown = 0
         for i in range(len(ids)):
-            # Some tokenizers drop a leading space, so decode behind the token before.
-            before = self.tokenizer.decode(ids[max(0, start - 1) : start], clean_up_tokenization_spaces=False)
-            text = self.tokenizer.decode(ids[max(0, start - 1) : i + 1], clean_up_tokenization_spaces=False)
-            whole = not text.endswith("\ufffd") or i + 1 == len(ids) or i - start >= 3
-            pieces.append(text[len(before) :] if whole else "")
-            start = i + 1 if whole else start
+            text = decode(ids[start : i + 1])
+            whole = text if i + 1 == len(ids) else text.rstrip("\ufffd")
+            pieces.append(whole[shown:])
+            shown = max(shown, len(whole))
+            if whole == text and pieces[-1]:  # some tokenizers drop a leading space, so decode behind this token
+                start, shown = i, len(decode(ids[i : i + 1]))
         return pieces
 
     @functools.cached_property

@@ -1,9 +1,11 @@
 """Resuming: finding a whole checkpoint, and checking that it belongs to this run."""
 
+import contextlib
 import dataclasses
 import json
 import re
-from collections.abc import Collection
+import shutil
+from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +14,7 @@ from transformers.trainer import TRAINER_STATE_NAME
 
 from unweave.core.cards import RUN_NAME
 from unweave.core.modeling import UnweaveModel
+from unweave.core.storage import own_config, read_json, saved_config
 
 _PATHS = ("dataset", "eval_dataset", "questions", "eval_questions", "bank")
 
@@ -42,6 +45,22 @@ def last_checkpoint(output_dir: str | Path) -> Path | None:
     return steps[max(steps)] if steps else None
 
 
+@contextlib.contextmanager
+def saving(checkpoint: Path, is_writer: bool) -> Iterator[None]:
+    """A folder is not whole while it is rewritten, and what a full disk leaves of it is removed."""
+    if is_writer:
+        (checkpoint / TRAINER_STATE_NAME).unlink(missing_ok=True)
+    try:
+        yield
+    except (OSError, RuntimeError) as error:  # torch.save raises the second
+        if is_whole(checkpoint):
+            raise
+        shutil.rmtree(checkpoint, ignore_errors=True)
+        raise OSError(
+            f"Could not save {checkpoint}. Is the disk full? Earlier checkpoints are whole. {error}"
+        ) from error
+
+
 def resume_point(wanted: str | Path | bool | None, output_dir: str) -> Path | None:
     if not wanted:
         return None
@@ -52,7 +71,7 @@ def resume_point(wanted: str | Path | bool | None, output_dir: str) -> Path | No
 
 
 def read_run(checkpoint: Path) -> dict[str, Any]:
-    return json.loads((checkpoint / RUN_NAME).read_bytes())
+    return read_json(checkpoint / RUN_NAME)
 
 
 def run_settings(settings: dict[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
@@ -70,9 +89,9 @@ def stage_record(args: TrainingArguments, eval_settings: Collection[str]) -> dic
     return stage
 
 
-def check_resumable(checkpoint: Path, stage: dict[str, Any], model: UnweaveModel) -> None:
-    refuse_changes(run_settings(read_run(checkpoint)["stages"][-1]), stage, checkpoint)
-    saved = type(model.config).from_pretrained(checkpoint)
+def check_resumable(checkpoint: Path, stage: dict[str, Any], model: UnweaveModel, unrecorded: dict[str, Any]) -> None:
+    refuse_changes(unrecorded | run_settings(read_run(checkpoint)["stages"][-1]), stage, checkpoint)
+    saved = own_config(type(model.config), saved_config(checkpoint))
     model.check_subject(saved)
     fields = [field.name for field in dataclasses.fields(saved) if "help" in field.metadata]
     before, now = ({name: getattr(config, name) for name in fields} for config in (saved, model.config))

@@ -18,7 +18,8 @@ from torch import Tensor
 
 from unweave.core.arguments import DataArguments
 from unweave.core.files import Document, choose_split, documents, load_splits
-from unweave.core.sampling import sample_corpus
+from unweave.core.retry import resumed
+from unweave.core.sampling import BATCH, sample_corpus
 
 if TYPE_CHECKING:
     from unweave.core.modeling import UnweaveModel
@@ -104,9 +105,24 @@ class Corpus:
     def batches(self, size: int, seed: int, rank: int = 0, ranks: int = 1) -> Iterator[Int[Tensor, "batch seq"]]:
         """This rank's share of an endless series of batches."""
         if self.is_stream:
-            return map(self._stack, chunks(self._stream(seed, rank, ranks), size))
+            return map(self.stack, chunks(self._stream(seed, rank, ranks), size))
         rows = (row for epoch in itertools.count() for row in self.train_windows.shuffled(seed, epoch))
-        return map(self._stack, itertools.islice(chunks(rows, size), rank, None, ranks))
+        return map(self.stack, itertools.islice(chunks(rows, size), rank, None, ranks))
+
+    def record(self) -> dict[str, Any]:
+        """What a run notes of its text: a checksum if it is finite, and whether it came with no name."""
+        finite = not self.is_stream and not self.is_sampled
+        found: dict[str, Any] = {"text_checksum": zlib.crc32(self.train_windows.tokens)} if finite else {}
+        return found | ({} if self.is_sampled or self.args.dataset else {"text": "given in memory"})
+
+    def once(self, seed: int) -> Iterator[np.ndarray]:
+        """Training windows, none twice, in memory that does not grow with the corpus."""
+        parts = (
+            chunks(self._sample("train"), BATCH)
+            if self.is_sampled
+            else map(self._tokenize, chunks(self._kept(), CHUNK))
+        )
+        return self._shuffled(parts, seed, 0)
 
     def held_out(self, count: int) -> Int[Tensor, "windows seq"]:
         """Up to `count` windows from documents that training never reads."""
@@ -118,17 +134,17 @@ class Corpus:
         if self._held_out:
             texts = self._enough(self._documents(self._held_out), count)
         elif self.is_sampled:
-            texts = self._sample("eval", count)
+            texts = list(self._sample("eval", count))
         elif self.is_stream:
             kept = (text for text in self._documents(self._train) if content_rank(text) < STREAM_HELD_OUT_SHARE)
             texts = self._enough(kept, count)
         else:
             texts = self._split[1]
-        return self._stack(list(itertools.islice(self._windows(texts, "held-out").shuffled(0), count)))
+        return self.stack(list(itertools.islice(self._windows(texts, "held-out").shuffled(0), count)))
 
     @functools.cached_property
     def train_windows(self) -> Windows:
-        return self._windows(self._sample("train") if self.is_sampled else self._split[0], "training")
+        return self._windows(list(self._sample("train")) if self.is_sampled else self._split[0], "training")
 
     @functools.cached_property
     def _split(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
@@ -146,17 +162,23 @@ class Corpus:
         held = np.array(ranks) <= ranks[order[last]]
         return list(itertools.compress(texts, ~held)), list(itertools.compress(texts, held))
 
+    def _kept(self) -> Iterator[Document]:
+        texts = self._documents(self._train)
+        return (text for text in texts if self._held_out or content_rank(text) >= STREAM_HELD_OUT_SHARE)
+
     def _stream(self, seed: int, rank: int, ranks: int) -> Iterator[np.ndarray]:
         for epoch in itertools.count():
-            texts = self._documents(self._train)
-            kept = (text for text in texts if self._held_out or content_rank(text) >= STREAM_HELD_OUT_SHARE)
-            own, found = chunks(itertools.islice(kept, rank, None, ranks), CHUNK), 0
-            for index, tokens in enumerate(_read_ahead(map(self._tokenize, own))):
-                windows = Windows(tokens, self.length, self._separator)
-                found += len(windows)
-                yield from windows.shuffled(seed, epoch, index)
-            if not found:
-                raise self._too_short("training")
+            own = chunks(itertools.islice(self._kept(), rank, None, ranks), CHUNK)
+            yield from self._shuffled(_read_ahead(map(self._tokenize, own)), seed, epoch)
+
+    def _shuffled(self, parts: Iterable[list[np.ndarray]], seed: int, epoch: int) -> Iterator[np.ndarray]:
+        found = 0
+        for index, tokens in enumerate(parts):
+            windows = Windows(tokens, self.length, self._separator)
+            found += len(windows)
+            yield from windows.shuffled(seed, epoch, index)
+        if not found:
+            raise self._too_short("training")
 
     def _tables(self, source: Any, splits: list[str]) -> list[Any]:
         if source is None:
@@ -164,7 +186,7 @@ class Corpus:
         return choose_split(load_splits(source, self.args.dataset_config, self.args.streaming), splits)
 
     def _documents(self, tables: list[Any]) -> Iterator[Document]:
-        return (document for table in tables for document in documents(table, self.args.text_column))
+        return resumed(lambda: (text for table in tables for text in documents(table, self.args.text_column)))
 
     def _tokenize(self, chunk: list[Document]) -> list[np.ndarray]:
         texts = [document for document in chunk if isinstance(document, str)]
@@ -183,7 +205,7 @@ class Corpus:
                 break
         return found
 
-    def _sample(self, split: str, windows: float | None = None) -> list[np.ndarray]:
+    def _sample(self, split: str, windows: float | None = None) -> Iterator[np.ndarray]:
         room = (self.model.subject.context_length or math.inf) - 16
         size = max(self.length, int(min(SAMPLED_LENGTH, room)))
         count = (windows or self.windows_wanted) / (size // self.length)
@@ -201,6 +223,6 @@ class Corpus:
             "evaluation need different documents: add more, shorten the windows, or give `eval_dataset`."
         )
 
-    def _stack(self, rows: list[np.ndarray]) -> Tensor:
+    def stack(self, rows: list[np.ndarray]) -> Tensor:
         header = np.tile(np.array(self.header, np.int64), (len(rows), 1))
         return torch.from_numpy(np.concatenate([header, np.stack(rows)], axis=1))

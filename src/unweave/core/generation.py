@@ -4,6 +4,7 @@ These loops skip the subject's generation config, so results don't depend on its
 """
 
 import contextlib
+import itertools
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
 
@@ -40,6 +41,16 @@ class _ReservedLayer(DynamicLayer):
         return self.keys, self.values
 
 
+def _draw(logits: Float[Tensor, "batch vocab"], generator: torch.Generator, top_k: int | None) -> Tensor:
+    if top_k is None:  # `multinomial` would draw a number for every token
+        totals = logits.float().softmax(-1).cumsum_(-1)
+        places = torch.rand(len(logits), 1, generator=generator).to(totals) * totals[:, -1:]
+        return torch.searchsorted(totals, places, right=True).squeeze(1).clamp(max=totals.shape[1] - 1)
+    top = logits.topk(min(top_k, logits.shape[-1]))
+    drawn = torch.multinomial(top.values.float().softmax(-1).cpu(), 1, generator=generator)
+    return top.indices.gather(1, drawn.to(logits.device)).squeeze(1)
+
+
 class Prefill:
     """One pass over a batch of prompts, to be continued once, by `generate` or `score`."""
 
@@ -52,9 +63,9 @@ class Prefill:
             self.state = subject(ids, self.mask, self.cache)[:, -1]
 
     def steps(
-        self, limit: int, generator: torch.Generator | None = None, banned: Collection[int] = ()
+        self, limit: int, generator: torch.Generator | None = None, banned: Collection[int] = (), top_k: int | None = 64
     ) -> Iterator[Int[Tensor, " batch"]]:
-        """Each row's next token, up to `limit` times: greedy, or drawn from the top 64 with `generator`."""
+        """Each row's next token, up to `limit` times: greedy, or drawn from the `top_k` with `generator`."""
         self.subject.check_length(self.mask.shape[1] + limit - 1, "The prompt with its new tokens")
         for i, layer in enumerate(self.cache.layers):
             if type(layer) is DynamicLayer and layer.get_seq_length():
@@ -62,12 +73,7 @@ class Prefill:
         for step in range(limit):
             logits = self.subject.head.scores(self.state)
             logits[:, list(banned)] = -torch.inf
-            if generator is None:
-                tokens = logits.argmax(-1)
-            else:
-                top = logits.topk(min(64, logits.shape[-1]))
-                drawn = torch.multinomial(top.values.float().softmax(-1).cpu(), 1, generator=generator)
-                tokens = top.indices.gather(1, drawn.to(logits.device)).squeeze(1)
+            tokens = logits.argmax(-1) if generator is None else _draw(logits, generator, top_k)
             yield tokens
             if step + 1 < limit:
                 self.mask = F.pad(self.mask, (0, 1), value=True)
@@ -85,6 +91,11 @@ class Prefill:
             if not any(going):
                 break
         return rows
+
+    def stream(self, limit: int, stop: Collection[int]) -> Iterator[list[int]]:
+        """The new tokens of a single row so far, after each one."""
+        tokens = itertools.takewhile(lambda token: token not in stop, map(int, self.steps(limit)))
+        return itertools.accumulate([token] for token in tokens)
 
     def score(self, choices: Sequence[Rows]) -> list[Float[Tensor, " choices"]]:
         """The log-probability of each of a row's continuations."""

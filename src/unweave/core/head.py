@@ -57,6 +57,8 @@ class _LogSumExp(torch.autograd.Function):
 class Head:
     """The subject's output layer: logits = scale·(Eh + b), then cap·tanh(logits / cap) if it has a cap."""
 
+    loss_name = "kl"
+
     def __init__(self, layer: nn.Linear, scale: float = 1.0, cap: float | None = None) -> None:
         self.layer, self.scale, self.cap = layer, scale, cap
         self._centred: dict[tuple[torch.device, torch.dtype], tuple[Tensor, Tensor | None]] = {}
@@ -95,7 +97,7 @@ class Head:
         h = h.to(weight.device).float()
         return Target(h, *_lse_and_mean(h, weight, bias))
 
-    def kl(self, target: Target, h: Float[Tensor, "*tokens width"]) -> Float[Tensor, " *tokens"]:
+    def divergence(self, target: Target, h: Float[Tensor, "*tokens width"]) -> Float[Tensor, " *tokens"]:
         """KL(p(· | h₀) ‖ p(· | h)) = lse(h) − lse(h₀) + (h₀ − h)·μ(h₀)."""
         if target.lse is None or target.mean is None:
             p, q = (self.logits(state).log_softmax(-1) for state in (target.state, h))

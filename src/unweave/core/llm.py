@@ -12,6 +12,7 @@ from unweave.core.chat import ChatFormat, Conversation, as_messages
 from unweave.core.generation import Prefill
 from unweave.core.loading import SubjectLike, load_subject
 from unweave.core.probing import probe
+from unweave.core.retry import retried
 from unweave.core.subject import Subject
 
 
@@ -33,7 +34,7 @@ class LocalLLM:
     """Greedy and batched, in bfloat16 where that is faster."""
 
     def __init__(self, subject: Subject, chat: ChatFormat) -> None:
-        self.subject, self.chat, self.name = subject.for_generation(), chat, subject.lm.name_or_path
+        self.subject, self.chat, self.name = subject.for_generation(), chat, subject.net.name_or_path
 
     @classmethod
     def load(cls, source: SubjectLike, tokenizer: Any = None, **options: Any) -> Self:
@@ -73,7 +74,8 @@ class EndpointLLM:
     def generate(self, conversations: Sequence[Conversation], max_new_tokens: int) -> list[str]:
         def ask(conversation: Conversation) -> str:
             options: dict[str, Any] = {"model": self.model, "max_tokens": max_new_tokens, "temperature": 0}
-            return self.client.chat_completion(as_messages(conversation), **options).choices[0].message.content or ""
+            reply = retried(lambda: self.client.chat_completion(as_messages(conversation), **options))
+            return (reply.choices[0].message.content if reply.choices else None) or ""
 
         with ThreadPoolExecutor(8) as pool:
             return list(pool.map(ask, conversations))
@@ -89,6 +91,11 @@ class EndpointLLM:
             for reply, row in zip(self.generate(asked, 24), choices, strict=True)
         ]
         return [row if sum(row) == 1 else None for row in named]
+
+
+def open_llm(source: str, model: str | None = None, api_key: str | None = None) -> LLM:
+    """`source` is a Hub id, a folder, or the URL of an endpoint that serves `model`."""
+    return EndpointLLM(source, model, api_key) if source.startswith(("http://", "https://")) else LocalLLM.load(source)
 
 
 def mentions(text: str, phrase: str) -> bool:

@@ -7,18 +7,28 @@ from typing import Any, NamedTuple, TypeAlias
 
 import torch
 from huggingface_hub import cached_assets_path, try_to_load_from_cache
-from transformers import AutoModelForCausalLM, AutoTokenizer, PreTrainedModel, PreTrainedTokenizerBase
+from torch import nn
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
 from transformers.utils import cached_file
 
 from unweave.core.files import check_source
 
-SubjectLike: TypeAlias = str | os.PathLike[str] | PreTrainedModel
+SubjectLike: TypeAlias = str | os.PathLike[str] | nn.Module
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 SUBJECT_OPTIONS = ("dtype", "device_map", "attn_implementation", "quantization_config", "trust_remote_code")
 
 # Up to this many parameters, a subject is held in float32 unless the caller asks for another dtype.
 SMALL_SUBJECT = 10**9
+# The one kind of saved subject that is not a language model.
+TOY_TYPE = "unweave_toy"
 
 
 class Loaded(NamedTuple):
@@ -36,8 +46,10 @@ def load_subject(
         name = os.fspath(subject)
         check_source(name)
         options = {"trust_remote_code": False} | options
+        saved = _read_config(name, revision, hub)
+        auto = AutoModel if saved.get("model_type") == TOY_TYPE else AutoModelForCausalLM
         # Hub kernels for eval mode have no backward pass, and gradients flow through the subject.
-        model = AutoModelForCausalLM.from_pretrained(name, revision=revision, use_kernels=False, **options)
+        model = auto.from_pretrained(name, revision=revision, use_kernels=False, **options)
         if not {"dtype", "quantization_config"} & set(options) and model.num_parameters() <= SMALL_SUBJECT:
             model = model if getattr(model, "is_quantized", False) else model.to(torch.float32)
     else:
@@ -54,6 +66,16 @@ def load_subject(
     if tokenizer is None and _has_tokenizer(name, revision, hub):
         tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, **{"trust_remote_code": False} | hub)
     return Loaded(model, tokenizer, name, revision)
+
+
+def _read_config(name: str, revision: str | None, hub: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return PreTrainedConfig.get_config_dict(name, revision=revision, **hub)[0]
+    except OSError as error:
+        raise OSError(
+            f"Could not get the model {name!r}. Check its name. If it is gated or private, get access on its Hub page "
+            f"and run `hf auth login`. Or give a local copy as `subject`.\n{error}"
+        ) from error
 
 
 def _has_tokenizer(name: str, revision: str | None, hub: dict[str, Any]) -> bool:

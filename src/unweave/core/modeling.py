@@ -1,30 +1,43 @@
 """The base model: a frozen subject, and checkpoints that hold only what was trained around it."""
 
 import copy
+import functools
 import json
 import os
 import shutil
 import tempfile
+import warnings
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import torch
 from huggingface_hub import HfApi
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from jaxtyping import Float, Int
+from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
-from unweave.core.cards import RUN_NAME, public_name, write_card
+from unweave.core import storage
+from unweave.core.cards import CARD_NAME, RUN_NAME, is_users, public_name, write_card
 from unweave.core.chat import ChatFormat
 from unweave.core.configuration import UnweaveConfig
-from unweave.core.files import check_source
 from unweave.core.fingerprint import fingerprint, same_weights
-from unweave.core.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, cache_folder, load_subject
+from unweave.core.frozen import Frozen
+from unweave.core.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, load_subject
+from unweave.core.memory import STORED
 from unweave.core.probing import probe
 from unweave.core.settings import refuse_unknown
+from unweave.core.speed import holding
 from unweave.core.subject import Subject
+from unweave.core.units import EXAMPLES_NAME, UNITS_NAME, Units, weights_digest
+
+
+class Activations(NamedTuple):
+    """The units of one site that fire in a batch."""
+
+    indices: Int[Tensor, "firings 3"]  # row, position, unit
+    values: Float[Tensor, " firings"]
 
 
 def _take(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
@@ -40,7 +53,10 @@ class UnweaveModel(PreTrainedModel):
     # What the card says of the method and of its metrics, and code that uses a loaded `model`.
     card_title: str
     card_legend: str
+    card_limits: str
     card_snippet: str
+    # The number of units at each site.
+    sizes: dict[str, int]
     # What `from_subject` passes to the subject unless the caller says otherwise.
     subject_defaults: dict[str, Any] = {}
 
@@ -48,12 +64,13 @@ class UnweaveModel(PreTrainedModel):
         self, config: UnweaveConfig, subject: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None
     ) -> None:
         super().__init__(config)
-        self.subject = Subject(subject)
-        probe(self.subject)
+        self.subject = self.freeze(subject)
         self._fingerprint = fingerprint(subject)
         config.subject_fingerprint = config.subject_fingerprint or self._fingerprint
         self.check_subject(config)
-        config.subject_dtype = str(subject.dtype).removeprefix("torch.")
+        config.subject_dtype = str(next(w.dtype for w in subject.parameters() if w.is_floating_point())).removeprefix(
+            "torch."
+        )
         # accelerate looks for these on the outer model, and then leaves its weights where they are.
         for name in ("hf_device_map", "is_loaded_in_4bit", "is_loaded_in_8bit"):
             if hasattr(subject, name):
@@ -62,6 +79,14 @@ class UnweaveModel(PreTrainedModel):
         self._chat = None if tokenizer is None else ChatFormat(tokenizer)
         # The settings and metrics of training, which the card is written from.
         self.run: dict[str, Any] = {}
+        self.units = Units()
+        self.stored_dtype = torch.float32
+
+    @staticmethod
+    def freeze(model: Any) -> Any:
+        subject = Subject(model)
+        probe(subject)
+        return subject
 
     @property
     def chat(self) -> ChatFormat:
@@ -112,33 +137,37 @@ class UnweaveModel(PreTrainedModel):
             (name for name, value in options.items() if value is not None and not name.startswith("_")),
             (*HUB_OPTIONS, *SUBJECT_OPTIONS, "revision", "subfolder", "subject", "tokenizer"),
         )
-        check_source(checkpoint)
-        saved, _ = cls.config_class.get_config_dict(checkpoint, **place)
+        saved = storage.saved_config(checkpoint, **place)
         if saved.get("model_type") != cls.config_class.model_type:
             kind = repr(saved["model_type"]) if "model_type" in saved else "no"
             raise ValueError(f"{checkpoint} holds {kind} model, not a {cls.__name__}.")
-        config = cls.config_class.from_dict(saved)
+        config = storage.own_config(cls.config_class, saved)
         weights = cached_file(checkpoint, SAFE_WEIGHTS_NAME, **place)
+        stored = storage.stored_numbers(weights)
 
         revision = config.subject_revision if subject is None else None
-        subject = _locate_subject(config) if subject is None else subject
+        subject = storage.locate_subject(config) if subject is None else subject
         if isinstance(subject, str | os.PathLike) and loading.get("dtype", "auto") == "auto":
             loading["dtype"] = config.subject_dtype
         loaded = load_subject(subject, tokenizer, revision, **hub, **loading)
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), holding(STORED, stored):
             model = cls(config, loaded.model, loaded.tokenizer)
         if loaded.name and (config.subject_id is None or config.subject_revision is None):
             config.subject_id, config.subject_revision = loaded.name, loaded.revision
-        model.load_own_weights(weights)
-        if run := cached_file(checkpoint, RUN_NAME, _raise_exceptions_for_missing_entries=False, **place):
-            model.run = json.loads(Path(run).read_text(encoding="utf-8"))
+        model.stored_dtype = storage.load_into(model.own_weights(), weights)
+        optional = functools.partial(cached_file, checkpoint, _raise_exceptions_for_missing_entries=False, **place)
+        if run := optional(RUN_NAME):
+            model.run = storage.read_json(run)
+        if units := optional(UNITS_NAME):
+            model.units = Units.load(units, optional(EXAMPLES_NAME))
+            model.drop_stale_units()
         return model.eval()
 
     def check_subject(self, config: UnweaveConfig) -> None:
         if not same_weights(config.subject_fingerprint or "", self._fingerprint):
             raise ValueError(
                 f"This checkpoint was trained on different subject weights than those of "
-                f"{self.subject.lm.name_or_path!r}. Its subject was {config.subject_id!r}. Give the original, or "
+                f"{self.subject.name!r}. Its subject was {config.subject_id!r}. Give the original, or "
                 "a copy of it, as `subject`."
             )
 
@@ -146,27 +175,50 @@ class UnweaveModel(PreTrainedModel):
         """Every tensor that the method adds to the subject."""
         raise NotImplementedError
 
-    def running(self) -> list[Subject]:
+    def running(self) -> list[Frozen]:
         """Which of the subject and its twin run in training."""
         raise NotImplementedError
 
-    def load_own_weights(self, file: str | os.PathLike[str]) -> None:
-        try:
-            saved = load_file(file)
-        except SafetensorError as error:
-            raise ValueError(f"{file} is damaged or cut short: {error}") from error
-        own = self.own_weights()
-        for name in sorted(own.keys() | saved.keys()):
-            found, needed = (tuple(side[name].shape) if name in side else None for side in (saved, own))
-            if found != needed:
-                raise ValueError(f"{file} does not fit its config: {name} has shape {found}, not {needed}.")
-        with torch.no_grad():
-            for name, tensor in own.items():
-                tensor.copy_(saved[name])
+    def unit_activations(self, input_ids: Int[Tensor, "batch seq"]) -> dict[str, Activations]:
+        """Which units fire at which tokens, for each site."""
+        raise NotImplementedError
+
+    @property
+    def header(self) -> list[int]:
+        """The tokens that come before plain text."""
+        raise NotImplementedError
+
+    def draw_metrics(self, metrics: dict[str, Any], file: Path) -> bool:
+        """Draw held-out figures to `file`, and say whether the method has such a picture."""
+        return False
+
+    # Labels.
+
+    def unit_weights(self) -> dict[str, Tensor]:
+        """The tensors that labels describe."""
+        return self.own_weights()
+
+    def digest(self) -> str:
+        return weights_digest(self.unit_weights())
+
+    def label(self, site: str, id: int) -> str | None:
+        return unit.name if (unit := self.units.get((site, id))) else None
+
+    def drop_stale_units(self) -> None:
+        if self.units and self.units.digest != self.digest():
+            warnings.warn("The labels describe other weights, and are dropped. Run `unweave label`.", stacklevel=2)
+            self.units = Units()
+
+    # Saving.
 
     def save_pretrained(self, save_directory: str | os.PathLike[str], dtype: torch.dtype | str | None = None) -> None:
-        """Write the config, the method's own weights and a card. `dtype` stores parameters at that precision."""
-        self._write(Path(save_directory), self.config, self.run, dtype)
+        """Write the config, the method's own weights, any labels, and a card.
+
+        `dtype` stores parameters at that precision. By default it is the one they were loaded from, if that loses
+        nothing.
+        """
+        folder = Path(save_directory)
+        self._write(folder, self.config, self.run, dtype, folder.resolve().name, examples=True)
 
     def push_to_hub(
         self,
@@ -175,6 +227,8 @@ class UnweaveModel(PreTrainedModel):
         private: bool | None = None,
         token: str | bool | None = None,
         dtype: torch.dtype | str | None = None,
+        examples: bool = False,
+        card: str | os.PathLike[str] | None = None,
         **commit: Any,
     ) -> Any:
         """Upload what `export` writes. `commit` goes to `HfApi.upload_folder`."""
@@ -183,44 +237,64 @@ class UnweaveModel(PreTrainedModel):
         if commit.get("revision") and not commit["revision"].startswith("refs/"):
             api.create_branch(repo_id, branch=commit["revision"], exist_ok=True)
         with tempfile.TemporaryDirectory() as folder:
-            self.export(folder, repo_id, dtype)
+            self.export(folder, repo_id, dtype, examples=examples, card=card)
             return api.upload_folder(repo_id=repo_id, folder_path=folder, **commit)
 
-    def export(self, folder: str | os.PathLike[str], repo_id: str, dtype: torch.dtype | str | None = None) -> None:
-        """Save for sharing as `repo_id`: local paths are cut to their last part."""
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        repo_id: str,
+        dtype: torch.dtype | str | None = None,
+        *,
+        examples: bool = False,
+        card: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Save for sharing as `repo_id`: local paths are cut to their last part.
+
+        The labels' excerpts of the corpus are left out unless `examples`. The file `card` replaces the written one.
+        """
         config, run = copy.deepcopy(self.config), copy.deepcopy(self.run)
         if config.subject_id and (name := public_name(config.subject_id)) != config.subject_id:
-            _subject_note(config).write_text(config.subject_id, encoding="utf-8")
+            storage.subject_note(config).write_text(config.subject_id, encoding="utf-8")
             config.subject_id = name
         for stage in run.get("stages", []):
             stage |= {key: public_name(value) for key, value in stage.items() if isinstance(value, str)}
-        self._write(Path(folder), config, run, dtype, repo_id)
+        self._write(Path(folder), config, run, dtype, repo_id, examples)
+        if card:
+            shutil.copyfile(card, Path(folder, CARD_NAME))
+
+    def _stored(self, weights: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
+        return {
+            name: (tensor.to(dtype) if isinstance(tensor, nn.Parameter) else tensor).detach().contiguous()
+            for name, tensor in weights.items()
+        }
 
     def _write(
-        self, folder: Path, config: UnweaveConfig, run: dict[str, Any], dtype: Any, repo_id: str | None = None
+        self, folder: Path, config: UnweaveConfig, run: dict[str, Any], dtype: Any, name: str, examples: bool
     ) -> None:
+        own = self.own_weights()
+        if dtype is None:
+            lossless = all((own[key] == w).all() for key, w in self._stored(own, self.stored_dtype).items())
+            dtype = self.stored_dtype if lossless else torch.float32
         dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
-        tensors = {
-            name: (tensor.to(dtype) if isinstance(tensor, nn.Parameter) else tensor).detach().contiguous()
-            for name, tensor in self.own_weights().items()
-        }
-        if broken := [name for name, tensor in tensors.items() if not tensor.isfinite().all()]:
+        tensors = self._stored(own, dtype)
+        if broken := [key for key, tensor in tensors.items() if not tensor.isfinite().all()]:
             raise FloatingPointError(f"Nothing was saved, because {broken[0]} is not finite.")
         if (existing := folder / "config.json").exists():
-            kind = json.loads(existing.read_text(encoding="utf-8")).get("model_type")
-            if kind != config.model_type:
+            if (kind := storage.read_json(existing).get("model_type")) != config.model_type:
                 raise FileExistsError(f"{folder} holds another model ({kind}). Save to a new folder.")
-        folder.mkdir(parents=True, exist_ok=True)
+        self.drop_stale_units()
         config.architectures = [type(self).__name__]
-        # Files are moved into place when all are whole, so that a full disk spoils no earlier save.
-        with tempfile.TemporaryDirectory(dir=folder, prefix=".saving-") as draft:
-            save_file(tensors, Path(draft, SAFE_WEIGHTS_NAME), metadata={"format": "pt"})
-            Path(draft, RUN_NAME).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
-            shutil.copymode(Path(draft, RUN_NAME), Path(draft, SAFE_WEIGHTS_NAME))  # safetensors makes it private
-            write_card(Path(draft), folder, type(self), config, run, repo_id)
+        with storage.drafting(folder) as draft:
+            save_file(tensors, draft / SAFE_WEIGHTS_NAME, metadata={"format": "pt"})
+            (draft / RUN_NAME).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
+            shutil.copymode(draft / RUN_NAME, draft / SAFE_WEIGHTS_NAME)  # safetensors makes it private
+            if self.units:
+                self.units.save(draft, weights_digest(self._stored(self.unit_weights(), dtype)), examples)
+            write_card(draft, self, config, run, name)
+            if is_users(folder / CARD_NAME):
+                (draft / CARD_NAME).unlink()
             config.save_pretrained(draft)
-            for file in sorted(Path(draft).iterdir(), key=lambda file: file.name == "config.json"):
-                file.replace(folder / file.name)
 
     # transformers would otherwise re-initialise or tie weights that are already loaded.
     def _init_weights(self, module: nn.Module) -> None: ...
@@ -230,23 +304,3 @@ class UnweaveModel(PreTrainedModel):
     # The Trainer's fast path does the checkpointing, because transformers' own is off in eval mode.
     def gradient_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None: ...
     def activation_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None: ...
-
-
-def _subject_note(config: UnweaveConfig) -> Path:
-    """Where this machine remembers the folder of a subject whose path was left out of an upload."""
-    return cache_folder("subjects", config.subject_fingerprint) / "path.txt"
-
-
-def _locate_subject(config: UnweaveConfig) -> str:
-    if config.subject_revision and config.subject_id:
-        return config.subject_id
-    note = _subject_note(config)
-    for place in (config.subject_id, note.exists() and note.read_text(encoding="utf-8")):
-        if place and Path(place).is_dir():
-            return place
-    if config.subject_id and not Path(config.subject_id).is_absolute() and "/" in config.subject_id:
-        return config.subject_id
-    raise FileNotFoundError(
-        f"This checkpoint's subject, {config.subject_id or 'a model made in memory'}, is not on the Hub and was "
-        "not found here. Give a copy of it as `subject`."
-    )

@@ -7,7 +7,8 @@ fails is refused by name.
 import torch
 from torch import Tensor
 
-from unweave.core.subject import Subject, UnsupportedSubjectError
+from unweave.core.frozen import UnsupportedSubjectError
+from unweave.core.subject import Subject
 
 
 @torch.no_grad()
@@ -18,9 +19,9 @@ def probe(subject: Subject) -> None:
     except (UnsupportedSubjectError, torch.OutOfMemoryError):
         raise
     except Exception as error:
-        raise UnsupportedSubjectError(subject.lm, f"a trial pass failed with {error!r}") from error
+        raise UnsupportedSubjectError(subject.net, f"a trial pass failed with {error!r}") from error
     if fault:
-        raise UnsupportedSubjectError(subject.lm, fault)
+        raise UnsupportedSubjectError(subject.net, fault)
 
 
 def _trial_ids(subject: Subject) -> Tensor:
@@ -36,11 +37,11 @@ def _agree(subject: Subject, a: Tensor, b: Tensor) -> bool:
 
 
 def _fit_head(subject: Subject) -> str | None:
-    head, config = subject.head, subject.lm.config.get_text_config()
+    head, config = subject.head, subject.net.config.get_text_config()
     ramp = torch.linspace(-40, 40, head.layer.out_features, device=head.layer.weight.device)
     ramp[0] = 1.0
     with subject.editing_logits(lambda logits: ramp.expand(logits.shape).clone()):
-        logits = subject.lm(input_ids=_trial_ids(subject)[:1, :1], use_cache=False).logits[0, 0].to(ramp)
+        logits = subject.net(input_ids=_trial_ids(subject)[:1, :1], use_cache=False).logits[0, 0].to(ramp)
     head.cap = getattr(config, "final_logit_softcapping", None)
     head.scale = round(float(head.cap * torch.atanh(logits[0] / head.cap) if head.cap else logits[0]), 6)
     if logits.shape != ramp.shape or not torch.allclose(head.finish(ramp), logits, rtol=1e-2, atol=1e-3):
@@ -51,7 +52,7 @@ def _fit_head(subject: Subject) -> str | None:
 def _check_passes(subject: Subject) -> str | None:
     ids = _trial_ids(subject)
     states = subject(ids)
-    if not _agree(subject, subject.head.logits(states), subject.lm(input_ids=ids).logits):
+    if not _agree(subject, subject.head.logits(states), subject.net(input_ids=ids).logits):
         return "its head does not reproduce its logits"
     if not _agree(subject, states[0, :2], states[1, :2]):
         return "its tokens attend to later ones"
@@ -75,4 +76,4 @@ def check_writable(subject: Subject) -> None:
     with subject.editing(0, lambda _: embedded.flip(0)):
         swapped = subject(ids)
     if not _agree(subject, swapped.flip(0), subject(ids)):
-        raise UnsupportedSubjectError(subject.lm, "its blocks read tokens from outside the residual stream")
+        raise UnsupportedSubjectError(subject.net, "its blocks read tokens from outside the residual stream")

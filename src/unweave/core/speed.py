@@ -14,23 +14,24 @@ import sysconfig
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
+from typing import Any, ParamSpec, TypeVar
 
 import torch
 from torch import nn
 from torch.utils.checkpoint import checkpoint
+from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
 from unweave.core.attention import implementation_for
-
-if TYPE_CHECKING:
-    from unweave.core.subject import Subject
+from unweave.core.frozen import Frozen
 
 P = ParamSpec("P")
 T = TypeVar("T")
 
 # In a narrower subject, casting to bfloat16 costs more than it saves.
 BF16_WIDTH = 128
+# Rounding the sum of a larger bias would lose the rest of it. pythia-14m has such queries and keys.
+LARGE_BIAS = 8.0
 
 _COMPILER: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar("compiler", default=None)
 
@@ -80,9 +81,18 @@ def has_fast_bf16(device: torch.device) -> bool:
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def uses_bf16(subject: "Subject", wanted: bool | None = None) -> bool:
+def uses_bf16(subject: Frozen, wanted: bool | None = None) -> bool:
     """What the user asked for, or else whether bfloat16 is faster here."""
     return has_fast_bf16(subject.device) and subject.width >= BF16_WIDTH if wanted is None else wanted
+
+
+def has_large_bias(layer: nn.Module) -> bool:
+    bias = getattr(layer, "bias", None) if type(layer) in (nn.Linear, Conv1D) else None
+    return bias is not None and bias.dtype == torch.float32 and not bias.is_meta and bool(bias.abs().max() > LARGE_BIAS)
+
+
+def _bias_last(layer: Any, x: torch.Tensor) -> torch.Tensor:
+    return x @ (layer.weight if isinstance(layer, Conv1D) else layer.weight.T) + layer.bias
 
 
 def has_compiler() -> bool:
@@ -112,7 +122,7 @@ class FastPath:
     checkpoint_blocks: bool = False
 
     @contextlib.contextmanager
-    def applied(self, subjects: list["Subject"]) -> Iterator[None]:
+    def applied(self, subjects: list[Frozen]) -> Iterator[None]:
         blocks = [block for subject in subjects for block in subject.blocks]
         with contextlib.ExitStack() as undo:
 
@@ -129,8 +139,9 @@ class FastPath:
                 undo.enter_context(torch._dynamo.config.patch(recompile_limit=64))
             if self.dtype:
                 self._cast_frozen_weights(blocks, swap)
-                for subject in subjects:
-                    swap(subject.lm.config, "_attn_implementation", implementation_for(subject.lm))
+                for net in (subject.net for subject in subjects if isinstance(subject.net, PreTrainedModel)):
+                    exact = any(map(has_large_bias, net.modules()))
+                    swap(net.config, "_attn_implementation", implementation_for(net, exact))
             for block in blocks:
                 forward = block.forward
                 if self.backend and self.compile_blocks and "forward" not in vars(block):
@@ -150,7 +161,9 @@ class FastPath:
             if hasattr(module, "cast_input_dtype_enabled"):
                 swap(module, "cast_input_dtype_enabled", False)
             if type(module) in (nn.Linear, Conv1D):
-                for name, weight in list(module.named_parameters()):
+                if late := has_large_bias(module):
+                    swap(module, "forward", functools.partial(_bias_last, module))
+                for name, weight in [("weight", module.weight)] if late else list(module.named_parameters()):
                     if not weight.requires_grad and weight.dtype == torch.float32:
                         if weight.data_ptr() not in cast:
                             cast[weight.data_ptr()] = nn.Parameter(weight.to(self.dtype), requires_grad=False)
@@ -158,7 +171,7 @@ class FastPath:
 
 
 @contextlib.contextmanager
-def measuring(subjects: list["Subject"], bf16: bool | None = None) -> Iterator[None]:
+def measuring(subjects: list[Frozen], bf16: bool | None = None) -> Iterator[None]:
     """bfloat16, by default where it is faster, for figures that rounding barely moves.
 
     It changes the modules while it lasts, so no other thread may use them.

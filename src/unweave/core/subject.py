@@ -1,11 +1,8 @@
 """Access to the blocks, the residual stream and the head of any causal language model."""
 
 import contextlib
-import copy
-import fnmatch
 import inspect
-import re
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -13,21 +10,16 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
-from transformers.pytorch_utils import Conv1D
 
 from unweave.core.attention import implementation_for
+from unweave.core.frozen import Frozen, UnsupportedSubjectError, frozen, sharing_weights
 from unweave.core.head import Head
-from unweave.core.speed import holding, uses_bf16
+from unweave.core.speed import has_large_bias, holding, uses_bf16
 
 Edit = Callable[[Tensor], Tensor]
 
 # The hooks stay in place and read their orders from here, so threads never see each other's edits.
 _EDITS: ContextVar[tuple[tuple[nn.Module, str, Edit], ...]] = ContextVar("edits", default=())
-
-
-class UnsupportedSubjectError(ValueError):
-    def __init__(self, model: nn.Module, reason: str) -> None:
-        super().__init__(f"unweave can't use {type(model).__name__} as a subject: {reason}.")
 
 
 class _Reached(Exception):
@@ -36,19 +28,6 @@ class _Reached(Exception):
 
 class _UnusedCache(DynamicCache):
     """Without a cache, transformers waits for the device to look for packed sequences. No block sees it."""
-
-
-def matches(name: str, pattern: str) -> bool:
-    """Whether a glob covers a run of whole parts of a module's name, as `q_proj` or `layers.2.mlp` may."""
-    return fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*")
-
-
-def _is_matrix(module: nn.Module) -> bool:
-    """Some subclasses of Linear, such as routers, return more than a product."""
-    if type(module) in (nn.Linear, Conv1D) or not isinstance(module, nn.Linear):
-        return isinstance(module, nn.Linear | Conv1D)
-    dtype = module.weight.dtype if module.weight.is_floating_point() else torch.float32
-    return isinstance(module(torch.zeros(1, module.in_features, device=module.weight.device, dtype=dtype)), Tensor)
 
 
 def _stop(hidden: Tensor) -> Tensor:
@@ -76,32 +55,22 @@ def _after(module: nn.Module, args: tuple[Any, ...], output: Any) -> Any:
     return (_edited(module, "output", output[0]), *output[1:])
 
 
-def _sharing_weights(module: nn.Module, share: Callable[[nn.Parameter], nn.Parameter]) -> Any:
-    """A copy of a module tree over the original's storage."""
-    memo: dict[int, Any] = {id(buffer): buffer for buffer in module.buffers()}
-    return copy.deepcopy(module, memo | {id(weight): share(weight) for weight in module.parameters()})
-
-
-def _frozen(weight: nn.Parameter, dtype: torch.dtype | None = None) -> nn.Parameter:
-    """A parameter of our own, so that freezing or moving it leaves the user's model alone."""
-    return nn.Parameter(weight.data.to(dtype), requires_grad=False) if type(weight) is nn.Parameter else weight
-
-
-class Subject(nn.Module):
+class Subject(Frozen):
     """A frozen causal language model. The model that it was made from is never changed.
 
     Layer i of the residual stream is the input of block i, as in transformers' `hidden_states[i]`.
     The last layer, `num_layers`, is the output of the last block, before any final norm.
     """
 
+    head: Head
+
     def __init__(self, model: PreTrainedModel) -> None:
-        super().__init__()
         if not isinstance(model, PreTrainedModel) or model.config.is_encoder_decoder:
             raise UnsupportedSubjectError(model, "it is not a transformers causal language model")
         if not isinstance(model.get_output_embeddings(), nn.Linear):
             raise UnsupportedSubjectError(model, "it has no linear language-modelling head")
-        self.lm = _sharing_weights(model, _frozen).eval()
-        for module in self.lm.modules():
+        super().__init__(model)
+        for module in self.net.modules():
             # In eval mode on a CPU, bitsandbytes would repack its weights into a form with no backward pass.
             if hasattr(module, "support_avx512bf16_for_cpu"):
                 module.support_avx512bf16_for_cpu = False
@@ -116,16 +85,16 @@ class Subject(nn.Module):
             raise UnsupportedSubjectError(model, "it keeps no key-value cache")
         stacks = {
             name: sum(weight.numel() for weight in module.parameters())
-            for name, module in self.lm.named_modules()
+            for name, module in self.net.named_modules()
             if isinstance(module, nn.ModuleList) and len(module) == getattr(config, "num_hidden_layers", 0)
         }
         if not stacks:
             raise UnsupportedSubjectError(model, "it has no list of blocks")
         self.blocks_name = max(stacks, key=stacks.__getitem__)
         self.num_layers = len(self.blocks)
-        self.width: int = config.hidden_size
+        self.width = config.hidden_size
 
-        self.head = Head(self.lm.get_output_embeddings())
+        self.head = Head(self.net.get_output_embeddings())
         for module in (*self.blocks, self.head.layer):
             module.register_forward_pre_hook(_before, with_kwargs=True)
         for module in (self.blocks[-1], self.head.layer):
@@ -133,44 +102,25 @@ class Subject(nn.Module):
 
     @property
     def blocks(self) -> list[nn.Module]:
-        return list(self.lm.get_submodule(self.blocks_name))
+        return list(self.net.get_submodule(self.blocks_name))
 
     @property
     def device(self) -> torch.device:
-        return self.lm.get_input_embeddings().weight.device
+        return self.net.get_input_embeddings().weight.device
 
-    def matrices(self, patterns: Iterable[str] | None = None) -> dict[str, nn.Module]:
-        """The linear layers inside the blocks, by name. With `patterns`, those that `matches` one."""
-        found = {
-            name: module
-            for name, module in self.lm.named_modules()
-            if name.startswith(f"{self.blocks_name}.") and _is_matrix(module)
-        }
-        patterns = [patterns] if isinstance(patterns, str) else list(patterns or ["*"])
-        for pattern in patterns:
-            if not any(matches(name, pattern) for name in found):
-                kinds = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name, count=1) for name in found)
-                raise ValueError(
-                    f"No matrix matches {pattern!r}. With * from 0 to {self.num_layers - 1}, the subject has: "
-                    + ", ".join(kinds)
-                )
-        return {name: layer for name, layer in found.items() if any(matches(name, p) for p in patterns)}
+    def token_shape(self, input_ids: Tensor) -> torch.Size:
+        return input_ids.shape
 
-    def twin(self) -> Self:
-        """A second set of modules over the same weights, for a method to adapt."""
-        return _sharing_weights(self, lambda weight: weight)
+    def trial_input(self) -> Tensor:
+        return torch.zeros(2, 3, dtype=torch.long)
 
     def for_generation(self) -> Self:
-        """A copy in bfloat16 where that is faster. For writing text in bulk, where rounding does no harm."""
-        if not uses_bf16(self):
+        """A copy in bfloat16 where that is faster and does no harm. For writing text in bulk."""
+        if not uses_bf16(self) or any(map(has_large_bias, self.net.modules())):
             return self
-        twin = _sharing_weights(self, lambda w: _frozen(w, torch.bfloat16) if w.dtype == torch.float32 else w)
-        twin.lm.config._attn_implementation = implementation_for(twin.lm)
+        twin = sharing_weights(self, lambda w: frozen(w, torch.bfloat16) if w.dtype == torch.float32 else w)
+        twin.net.config._attn_implementation = implementation_for(twin.net)
         return twin
-
-    def train(self, mode: bool = True) -> Self:
-        """The subject's own dropout stays off."""
-        return self
 
     def editing(self, layer: int, edit: Edit) -> contextlib.AbstractContextManager[None]:
         """Pass the residual stream at `layer` through `edit`, in this thread's passes."""
@@ -204,7 +154,7 @@ class Subject(nn.Module):
             return self._run(input_ids, attention_mask, cache)
 
     def new_cache(self) -> DynamicCache:
-        return DynamicCache(config=self.lm.config)
+        return DynamicCache(config=self.net.config)
 
     def check_length(self, length: int, what: str) -> None:
         if self.context_length and length > self.context_length:
@@ -212,13 +162,13 @@ class Subject(nn.Module):
 
     def _run(self, input_ids: Tensor, attention_mask: Tensor | None, cache: DynamicCache | None) -> Tensor:
         self.check_length((input_ids if attention_mask is None else attention_mask).shape[1], "The input")
-        inputs = {self._cache_name: _UnusedCache(config=self.lm.config) if cache is None else cache}
+        inputs = {self._cache_name: _UnusedCache(config=self.net.config) if cache is None else cache}
         if attention_mask is not None:
             inputs["attention_mask"] = attention_mask = attention_mask.to(self.device).long()
             if self._takes_positions:  # left padding must not shift them
                 inputs["position_ids"] = (attention_mask.cumsum(1) - 1).clamp(min=0)[:, -input_ids.shape[1] :]
         try:
-            self.lm(input_ids=input_ids.to(self.device), use_cache=cache is not None, **inputs)
+            self.net(input_ids=input_ids.to(self.device), use_cache=cache is not None, **inputs)
         except _Reached as reached:
             return reached.args[0]
-        raise UnsupportedSubjectError(self.lm, "it does not call its blocks and its head as modules")
+        raise UnsupportedSubjectError(self.net, "it does not call its blocks and its head as modules")

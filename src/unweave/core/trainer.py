@@ -17,11 +17,13 @@ from transformers.trainer_utils import TrainOutput
 from transformers.utils import SAFE_WEIGHTS_NAME
 
 from unweave.core.arguments import DEFAULT_STEPS, UnweaveTrainingArguments
-from unweave.core.cards import flatten
-from unweave.core.checkpoints import check_resumable, read_run, resume_point, stage_record
+from unweave.core.checkpoints import check_resumable, read_run, resume_point, saving, stage_record
 from unweave.core.corpus import Corpus
+from unweave.core.interrupts import Interrupts
 from unweave.core.modeling import UnweaveModel
 from unweave.core.speed import FastPath, has_compiler, uses_bf16
+from unweave.core.storage import load_into
+from unweave.core.tables import flatten
 
 
 class _Batches(IterableDataset[Any]):
@@ -35,6 +37,9 @@ class _Batches(IterableDataset[Any]):
 class _Hooks(TrainerCallback):
     def __init__(self, trainer: "UnweaveTrainer") -> None:
         self.trainer = trainer
+
+    def on_pre_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
+        self.trainer.finish_gradients()
 
     def on_optimizer_step(self, *args: Any, **kwargs: Any) -> None:
         self.trainer.finish_step()
@@ -53,6 +58,8 @@ class UnweaveTrainer(Trainer):
     # On a CPU, compiling pays for itself once the run's tokens times the subject's parameters pass this.
     compile_above: float
     compile_blocks = False
+    # What a run was trained with if its record lacks one of these.
+    unrecorded_settings: dict[str, Any] = {}
     memory_advice: str
     control: TrainerControl
 
@@ -77,19 +84,21 @@ class UnweaveTrainer(Trainer):
         self._fast = contextlib.ExitStack()
         # The corpus serves both: transformers only checks that they are there.
         super().__init__(model=model, args=args, train_dataset=None, eval_dataset=self.corpus, **kwargs)
+        self._interrupts = Interrupts(self.accelerator)
         self.add_callback(_Hooks(self))
+        self.add_callback(self._interrupts)
 
     # What a method provides.
 
     @staticmethod
-    def make_corpus(model: Any, args: Any, train: Any = None, held_out: Any = None) -> Corpus:
+    def make_corpus(model: Any, args: Any, train: Any = None, held_out: Any = None) -> Any:
         raise NotImplementedError
 
     def losses(self, model: nn.Module, batch: Any) -> dict[str, Tensor]:
         """Named scalars for one batch, from a single call of `model`, which may be a DDP wrapper."""
         raise NotImplementedError
 
-    def loss_weights(self) -> dict[str, float]:
+    def loss_weights(self) -> dict[str, Any]:
         """The weight of each loss. Other scalars from `losses` are only logged."""
         raise NotImplementedError
 
@@ -102,6 +111,8 @@ class UnweaveTrainer(Trainer):
         return self.held_out_metrics(self.model, self.args, corpus)
 
     def start_run(self, resuming: bool) -> None: ...
+
+    def finish_gradients(self) -> None: ...
 
     def finish_step(self) -> None: ...
 
@@ -124,11 +135,10 @@ class UnweaveTrainer(Trainer):
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, **kwargs: Any) -> TrainOutput:
         """Train. With `resume_from_checkpoint=True`, go on from the last whole checkpoint in `output_dir`."""
         args, model = self.args, self.model
-        self._plan_steps()
-        stage = stage_record(args, self.eval_settings)
+        stage = self._stage()
         checkpoint = resume_point(resume_from_checkpoint or args.resume_from_checkpoint, args.output_dir)
         if checkpoint:
-            check_resumable(checkpoint, stage, model)
+            self.check_resumable(checkpoint)
         earlier = read_run(checkpoint)["stages"][:-1] if checkpoint else model.run.get("stages", [])
         model.run = {"stages": [*earlier, stage]}
         set_seed(args.seed)
@@ -136,7 +146,7 @@ class UnweaveTrainer(Trainer):
             self.start_run(resuming=checkpoint is not None)
             set_seed(args.seed + args.process_index)  # ranks must draw different masks
             self.fast_path = self._choose_fast_path()
-            with self._fast:
+            with self._fast, self._interrupts.caught():
                 self._fast.enter_context(self.fast_path.applied(model.running()))
                 return super().train(checkpoint and str(checkpoint), **kwargs)
         except RuntimeError as error:
@@ -149,6 +159,15 @@ class UnweaveTrainer(Trainer):
         finally:
             self.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
             self.model_wrapped = model.eval()
+            model.drop_stale_units()
+
+    def _stage(self) -> dict[str, Any]:
+        self._plan_steps()
+        return stage_record(self.args, self.eval_settings) | self.corpus.record()
+
+    def check_resumable(self, checkpoint: Path) -> None:
+        """Refuse a checkpoint of a run with other settings or other text."""
+        check_resumable(checkpoint, self._stage(), self.model, self.unrecorded_settings)
 
     def check_data(self) -> None:
         """Read the training and held-out data now, so that a fault in either can't cost a finished run."""
@@ -174,7 +193,7 @@ class UnweaveTrainer(Trainer):
         compiling = args.torch_compile
         if compiling is None:
             rows = args.max_steps * args.gradient_accumulation_steps * args.per_device_train_batch_size
-            work = rows * self.corpus.length * subject.lm.num_parameters()
+            work = rows * self.corpus.length * sum(weight.numel() for weight in subject.parameters())
             compiling = args.device.type == "cpu" and work > self.compile_above and has_compiler()
         return FastPath(
             dtype=torch.float16 if args.fp16 else torch.bfloat16 if bf16 else None,
@@ -186,7 +205,7 @@ class UnweaveTrainer(Trainer):
 
     def _move_model_to_device(self, model: UnweaveModel, device: torch.device) -> None:
         """A subject that was quantised or spread over devices stays where it was loaded."""
-        if not any(getattr(model.subject.lm, name, None) for name in ("hf_device_map", "is_quantized")):
+        if not any(getattr(model.subject.net, name, None) for name in ("hf_device_map", "is_quantized")):
             super()._move_model_to_device(model, device)
 
     def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
@@ -228,11 +247,12 @@ class UnweaveTrainer(Trainer):
         return 0
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
-        if "loss" in logs and self._counted:
+        if logs.keys() & {"loss", "train_loss"} and self._counted:
             means = self.accelerator.reduce(torch.stack(list(self._totals.values())) / self._counted, "mean")
-            logs |= dict(zip(self._totals, means.tolist(), strict=True))
+            found = dict(zip(self._totals, means.tolist(), strict=True))
+            logs |= found if "loss" in logs else {}
             self._totals, self._counted = {}, 0
-            if broken := [name for name, value in logs.items() if "loss" in name and not math.isfinite(value)]:
+            if broken := [name for name, value in found.items() if not math.isfinite(value)]:
                 raise FloatingPointError(
                     f"Training stopped at step {self.state.global_step}: {', '.join(broken)} is not finite. "
                     "Saved checkpoints are untouched. Try a lower learning_rate."
@@ -263,7 +283,7 @@ class UnweaveTrainer(Trainer):
     # Checkpoints.
 
     def _load_from_checkpoint(self, checkpoint: str, model: Any = None) -> None:
-        self.model.load_own_weights(Path(checkpoint, SAFE_WEIGHTS_NAME))
+        load_into(self.model.own_weights(), Path(checkpoint, SAFE_WEIGHTS_NAME))
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         """transformers 5.17 can't load these on several CPU ranks."""
@@ -273,6 +293,10 @@ class UnweaveTrainer(Trainer):
     def _load_best_model(self) -> None:
         self._load_from_checkpoint(self.state.best_model_checkpoint)
         self.model.run = read_run(Path(self.state.best_model_checkpoint))
+
+    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+        with saving(Path(self.args.output_dir, f"checkpoint-{self.state.global_step}"), self.args.should_save):
+            super()._save_checkpoint(*args, **kwargs)
 
     def _save(self, output_dir: str | None = None, state_dict: Any = None) -> None:
         if self.args.should_save:

@@ -59,7 +59,7 @@ def answer_all(
             ]
             given = pad_sequence([vectors[owner] for owner in owners], batch_first=True)
             if source == "no_concepts":
-                given = model.encoder.bypass(torch.zeros_like(given))
+                given = model.encoder.blank(given)
             for i, answer in zip(batch, _ask_decoder(model, asked, given), strict=True):
                 found[i].given[source] = answer
         steered = None if steering is None else steering[batch]

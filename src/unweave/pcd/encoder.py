@@ -7,10 +7,8 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from unweave.core.outliers import is_usual
 from unweave.pcd.configuration import PCDConfig
-
-# A token with this many times the median norm is an attention sink, and is left out of the statistics.
-OUTLIER_RATIO = 5.0
 
 
 class Encoded(NamedTuple):
@@ -70,6 +68,10 @@ class ConceptEncoder(nn.Module):
         """From normalised units to those of the write layer. Without the bottleneck, this is all there is."""
         return torch.addcmul(self.output_mean, self.output_deviation, a)
 
+    def blank(self, like: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
+        """What the decoder gets when no concept is active."""
+        return self.bypass(torch.zeros_like(like))
+
     @torch.no_grad()
     def calibrate(self, reads: Float[Tensor, "tokens width"], writes: Float[Tensor, "tokens width"]) -> None:
         """Fix the statistics of the stream at both layers, and scale the output to start at unit RMS."""
@@ -87,11 +89,6 @@ class ConceptEncoder(nn.Module):
             top = self(self.normalize(reads[is_usual(reads)][:1024]))
             output = (self.embed(top.indices, top.values) - self.output_mean) / self.output_deviation
             self.output_scale /= output.square().mean().sqrt().clamp(min=1e-6)
-
-
-def is_usual(stream: Float[Tensor, "tokens width"]) -> Bool[Tensor, " tokens"]:
-    norms = stream.float().norm(dim=-1)
-    return norms <= OUTLIER_RATIO * norms.median()
 
 
 def revival_loss(

@@ -17,6 +17,8 @@ from unweave.pcd.data import Example, Span, answer_ids, decoder_prompt, question
 if TYPE_CHECKING:
     from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 
+SITE = "concepts"
+
 
 @dataclass
 class Concept:
@@ -111,6 +113,7 @@ def explain(
     ablate: Sequence[int] = (),
     boost: Mapping[int, float] | None = None,
     steer: Tensor | None = None,
+    control: bool = False,
     evidence: int = 0,
     max_new_tokens: int = 32,
     batch_size: int = 16,
@@ -128,6 +131,7 @@ def explain(
         ablate: Concepts to switch off.
         boost: {concept: strength} to hold at that strength on every token read.
         steer: A vector of the subject's width, added to the activations that are read.
+        control: Withhold the concepts from the decoder, to see what it answers from the question alone.
         evidence: How many of the concepts that the answer rests on to rank.
 
     Returns:
@@ -146,7 +150,7 @@ def explain(
     count = sizes.pop() if sizes else 1
     rows: list[Any] = [value if is_list else [value] * count for value, is_list in zip(given, listed, strict=True)]
     queries = [make_query(model, *row) for row in zip(*rows, strict=True)]
-    changes = _Changes(k, bottleneck and model.config.bottleneck, list(ablate), dict(boost or {}), steer)
+    changes = _Changes(k, bottleneck and model.config.bottleneck, list(ablate), dict(boost or {}), steer, control)
     changes.check(model, evidence)
     if max_new_tokens < 1 or batch_size < 1:
         raise ValueError("max_new_tokens and batch_size must be at least 1.")
@@ -161,17 +165,38 @@ def explain(
     return [results[i] for i in range(count)] if any(listed) else results[0]
 
 
+@torch.no_grad()
+def stream(
+    model: "PCD",
+    conversation: Conversation,
+    question: str = "",
+    *,
+    ablate: Sequence[int] = (),
+    max_new_tokens: int = 32,
+) -> Iterator[str]:
+    """The free answer that `explain` gives, as it grows token by token."""
+    example = make_query(model, conversation, question, None).example
+    changes = _Changes(None, model.config.bottleneck, list(ablate), {}, None)
+    changes.check(model, 0)
+    vectors = changes.apply(model, read_activations(model, [example]))[0]
+    for ids in prefill(model, [example], vectors).stream(max_new_tokens, {model.chat.end_id}):
+        yield model.chat.decode(ids).strip()
+
+
 class _Changes(NamedTuple):
     k: int | None
     bottleneck: bool
     ablate: list[int]
     boost: dict[int, float]
     steer: Tensor | None
+    control: bool = False
 
     def check(self, model: "PCD", evidence: int) -> None:
         total, width = model.config.num_concepts, model.subject.width
         if not self.bottleneck and (self.k or self.ablate or self.boost or evidence):
             raise ValueError("k, ablate, boost and evidence are about concepts, so they need the bottleneck.")
+        if self.control and evidence:
+            raise ValueError("The control's answer rests on no concepts, so it has no evidence.")
         if self.k is not None and not 1 <= self.k <= total:
             raise ValueError(f"k must be from 1 to {total}, not {self.k}.")
         if unknown := [id for id in (*self.ablate, *self.boost) if id not in range(total)]:
@@ -179,7 +204,13 @@ class _Changes(NamedTuple):
         if self.steer is not None and (shape := tuple(torch.as_tensor(self.steer).shape)) != (width,):
             raise ValueError(f"`steer` must be a vector of {width} numbers, not of shape {shape}.")
 
-    def concepts(self, model: "PCD", a: Tensor) -> tuple[Tensor, Tensor]:
+    def apply(self, model: "PCD", activations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """The vectors that the decoder gets, and the indices and values of their concepts."""
+        if self.steer is not None:
+            activations = activations.float() + torch.as_tensor(self.steer).to(activations.device)
+        a = model.encoder.normalize(activations)
+        if not self.bottleneck:
+            return model.encoder.bypass(a), a[..., :0], a[..., :0]
         indices, values, _ = model.encoder(a, self.k)
         values = values.masked_fill(torch.isin(indices, indices.new_tensor([*self.ablate, *self.boost])), 0)
         held = indices.new_tensor(list(self.boost)), values.new_tensor(list(self.boost.values()))
@@ -187,23 +218,15 @@ class _Changes(NamedTuple):
             torch.cat([top, extra.expand(*top.shape[:-1], -1)], dim=-1)
             for top, extra in zip((indices, values), held, strict=True)
         )
-        return indices, values
+        return model.encoder.embed(indices, values), indices, values
 
 
 def _explain_batch(
     model: "PCD", queries: list[Query], changes: _Changes, evidence: int, limit: int
 ) -> Iterator[Explanation]:
     examples = [query.example for query in queries]
-    activations = read_activations(model, examples)
-    if changes.steer is not None:
-        activations = activations.float() + torch.as_tensor(changes.steer).to(activations.device)
-    a = model.encoder.normalize(activations)
-    if changes.bottleneck:
-        indices, values = changes.concepts(model, a)
-        vectors = model.encoder.embed(indices, values)
-    else:
-        indices = values = a[..., :0]
-        vectors = model.encoder.bypass(a)
+    vectors, indices, values = changes.apply(model, read_activations(model, examples))
+    vectors = model.encoder.blank(vectors) if changes.control else vectors
     scores = choose(model, queries, vectors) if queries[0].choices else None
     written = None if scores else write_answers(model, examples, vectors, limit)
 
@@ -212,7 +235,7 @@ def _explain_batch(
         tokens = model.chat.pieces(example.input_ids[: example.span.stop])[example.span.start :]
         active = indices[row, :read], values[row, :read]
         concepts = [
-            TokenConcepts(token, position, _strongest_first(ids, strengths))
+            TokenConcepts(token, position, _strongest_first(model, ids, strengths))
             for token, position, ids, strengths in zip(
                 tokens, example.span, active[0].tolist(), active[1].tolist(), strict=True
             )
@@ -229,8 +252,10 @@ def _explain_batch(
         yield result
 
 
-def _strongest_first(ids: list[int], strengths: list[float]) -> list[Concept]:
-    active = (Concept(id, strength) for id, strength in zip(ids, strengths, strict=True) if strength)
+def _strongest_first(model: "PCD", ids: list[int], strengths: list[float]) -> list[Concept]:
+    active = (
+        Concept(id, strength, model.label(SITE, id)) for id, strength in zip(ids, strengths, strict=True) if strength
+    )
     return sorted(active, key=lambda concept: -concept.strength)
 
 
@@ -260,7 +285,7 @@ def _rank_evidence(
     fires = (indices == shortlist[:, None, None]) & (values != 0)
     effects = whole - support(values.masked_fill(fires, 0))
     ranked = [
-        Evidence(id, effect, list(itertools.compress(tokens, where)))
+        Evidence(id, effect, list(itertools.compress(tokens, where)), model.label(SITE, id))
         for id, effect, where in zip(shortlist.tolist(), effects.tolist(), fires.any(-1).tolist(), strict=True)
         if effect > 0 and any(where)
     ]

@@ -11,14 +11,15 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pytorch_utils import Conv1D
 
-from unweave.core.modeling import UnweaveModel
+from unweave.core.frozen import Frozen
+from unweave.core.memory import reserve
+from unweave.core.modeling import Activations, UnweaveModel
 from unweave.core.probing import check_writable
 from unweave.core.speed import plain
-from unweave.core.subject import Subject
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.data import Batch
 from unweave.pcd.encoder import ConceptEncoder, Encoded
-from unweave.pcd.explain import explain
+from unweave.pcd.explain import SITE, explain, stream
 
 
 class PCDOutput(NamedTuple):
@@ -36,6 +37,11 @@ class PCDForConditionalExplanation(UnweaveModel):
         "subject itself. `in_span` questions are about the text that is read, and `hidden` ones about the system "
         "prompt. Trust the answers of a group only as far as its interval lies above these controls."
     )
+    card_limits = (
+        "It is for research on what the subject's activations hold. The decoder answers every question, also those "
+        "that its concepts say nothing about, so check an answer against the controls and the concepts. It fits "
+        "this subject alone, and text like that of its training."
+    )
     card_snippet = 'print(model.explain("I keep bees. What should I plant?", "What is this about?").answer)'
 
     def __init__(
@@ -44,9 +50,12 @@ class PCDForConditionalExplanation(UnweaveModel):
         super().__init__(config, subject, tokenizer)
         config.fit_to(self.subject)
         check_writable(self.subject)
-        self.encoder = ConceptEncoder(config, self.subject.width).to(self.subject.device)
         self.decoder = self.subject.twin()
         adapted = self.decoder.matrices(config.lora_modules)
+        self.sizes = {SITE: config.num_concepts} if config.bottleneck else {}
+        at_least = 2 * self.subject.width * sum(self.sizes.values()) + config.lora_rank * len(adapted)
+        reserve(at_least, "Lower num_concepts or lora_rank.")
+        self.encoder = ConceptEncoder(config, self.subject.width).to(self.subject.device)
         lora = LoraConfig(
             r=config.lora_rank,
             lora_alpha=config.lora_alpha,
@@ -54,7 +63,7 @@ class PCDForConditionalExplanation(UnweaveModel):
             target_modules=list(adapted),
             fan_in_fan_out=all(isinstance(layer, Conv1D) for layer in adapted.values()),
         )
-        inject_adapter_in_model(lora, self.decoder.lm)
+        inject_adapter_in_model(lora, self.decoder.net)
         for weight in self._lora().values():
             weight.data = weight.data.float()
         self._dropouts = [m for name, m in self.decoder.named_modules() if ".lora_dropout." in name]
@@ -69,13 +78,32 @@ class PCDForConditionalExplanation(UnweaveModel):
         return self
 
     def _lora(self) -> dict[str, Tensor]:
-        return {name: weight for name, weight in self.decoder.lm.named_parameters() if ".lora_" in name}
+        return {name: weight for name, weight in self.decoder.net.named_parameters() if ".lora_" in name}
 
     def own_weights(self) -> dict[str, Tensor]:
         encoder = self.encoder.state_dict(prefix="encoder.", keep_vars=True)
         return encoder | {f"decoder.{name}": weight for name, weight in self._lora().items()}
 
-    def running(self) -> list[Subject]:
+    def unit_weights(self) -> dict[str, Tensor]:
+        """Finetuning leaves these alone, so labels outlast it."""
+        return {name: getattr(self.encoder, name) for name in ("weight", "bias", "mean", "deviation")}
+
+    @property
+    def header(self) -> list[int]:
+        return self.chat.header if self.tokenizer else []
+
+    @torch.no_grad()
+    def unit_activations(self, input_ids: Int[Tensor, "batch seq"]) -> dict[str, Activations]:
+        """A concept fires where it is among the top k."""
+        top = self.encode(self.subject.residual(self.config.read_layer, input_ids))[1]
+        if top is None:
+            raise ValueError("This PCD has no bottleneck, and so no concepts.")
+        places = torch.ones_like(top.indices).nonzero()
+        return {
+            SITE: Activations(torch.column_stack([places[:, :2], top.indices.flatten()]), top.values.flatten().float())
+        }
+
+    def running(self) -> list[Frozen]:
         return [self.subject, self.decoder]
 
     @torch.no_grad()
@@ -130,3 +158,4 @@ class PCDForConditionalExplanation(UnweaveModel):
         return outputs
 
     explain = explain
+    stream = stream

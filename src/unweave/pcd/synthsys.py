@@ -19,11 +19,12 @@ from typing import Any
 from huggingface_hub import DatasetCard, DatasetCardData
 from tqdm.auto import tqdm
 
-from unweave.core.cards import markdown_table, public_name
+from unweave.core.cards import public_name
 from unweave.core.checkpoints import refuse_changes
 from unweave.core.corpus import chunks
 from unweave.core.llm import LLM
 from unweave.core.settings import check_settings, setting
+from unweave.core.tables import markdown_table
 from unweave.pcd.bank import SPLITS, Bank, load_bank
 from unweave.pcd.questions import NONE_OF_THESE, Question, draw_choices
 

@@ -66,7 +66,7 @@ class PCDTrainer(UnweaveTrainer):
     @staticmethod
     def make_corpus(model: PCD, args: PCDTrainingArguments, train: Any = None, held_out: Any = None) -> Corpus:
         length = args.prefix_length + args.middle_length + args.suffix_length
-        return Corpus(model, args, length, model.chat.header if model.tokenizer else [], train, held_out)
+        return Corpus(model, args, length, model.header, train, held_out)
 
     def check_data(self) -> None:
         super().check_data()

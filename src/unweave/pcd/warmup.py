@@ -13,7 +13,8 @@ from torch import Tensor
 from tqdm.auto import tqdm
 
 from unweave.core.speed import measuring
-from unweave.pcd.encoder import ConceptEncoder, is_usual
+from unweave.core.outliers import is_usual
+from unweave.pcd.encoder import ConceptEncoder
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 
 CALIBRATION_TOKENS = 8192

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
-from typing import Literal
+from typing import Any, Literal
 
 import torch
 from jaxtyping import Float
@@ -45,9 +45,32 @@ def masked_linear(
     """(xV ⊙ m)U + r·xΔᵀ. Since xΔᵀ = xWᵀ − xVU, this is (xV ⊙ (m − r))U + r·xWᵀ, and Δ is never built."""
     x = x.to(V.dtype)
     if delta_mask is None:
-        return F.linear((x @ V) * mask, U.T, bias)
-    r = delta_mask[..., None]
-    return torch.addcmul(F.linear((x @ V) * (mask - r), U.T, bias), r, F.linear(x, W))
+        y = ((x @ V) * mask) @ U
+    else:
+        r = delta_mask[..., None]
+        y = torch.addcmul(((x @ V) * (mask - r)) @ U, r, F.linear(x, W))
+    return y if bias is None else y + bias  # last, because a large one is kept in float32
+
+
+class _ClipTokens(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, y: Tensor, limit: float) -> Tensor:
+        ctx.limit = limit
+        return y.view_as(y)
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
+        norms = grad.norm(dim=-1, keepdim=True).float()
+        ceiling = ctx.limit * norms.median(1, keepdim=True).values
+        return grad * torch.where((norms > ceiling) & (ceiling > 0), ceiling / norms, 1).to(grad.dtype), None
+
+
+def clip_token_gradients(y: Float[Tensor, "batch seq d_out"], limit: float) -> Tensor:
+    """y, with each token's gradient cut to `limit` times the median norm in its row.
+
+    Through sharp attention, a few tokens get gradients that drown all the others of a small batch.
+    """
+    return _ClipTokens.apply(y, limit) if limit else y
 
 
 class DecomposedLinear(nn.Module):

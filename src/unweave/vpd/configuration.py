@@ -14,17 +14,23 @@ class VPDConfig(UnweaveConfig):
     matrices: list[str] | None = setting(
         None, "Patterns of the matrices to decompose, such as layers.2.mlp or q_proj. Default: all in blocks."
     )
-    num_subcomponents: int | dict[str, int] | None = setting(
-        None, "C: one number, or {pattern: C}. Default: one for each of a matrix's neurons or head channels."
+    num_subcomponents: int | dict[str, int] | Literal["neurons"] | None = setting(
+        None,
+        "C: a number, {pattern: C}, or `neurons` for one for each neuron or head channel. Default: twice the "
+        "matrix's smaller dimension.",
     )
-    init: Literal["exact", "random"] = setting(
-        "exact", "exact: start with VU equal to the matrix. random: Gaussian vectors, as in the papers."
+    init: Literal["centred", "exact", "random"] = setting(
+        "centred",
+        "exact: start with VU equal to the matrix. centred: the same, and training first gives the mean input a "
+        "subcomponent of its own. random: Gaussian vectors, as in the papers.",
     )
-    gate: Literal["transformer", "mlp"] = setting(
-        "transformer", "One transformer over all the matrices' inputs, or a small MLP for each subcomponent."
+    gate: Literal["hybrid", "transformer", "mlp"] = setting(
+        "hybrid",
+        "transformer: one over all the matrices' inputs. hybrid: that, plus each subcomponent's own activation. "
+        "mlp: a small one for each subcomponent.",
     )
     gate_width: int | None = setting(
-        None, "Default: 16 for mlp; twice the subject's width, from 128 to 2048, for transformer.", at_least=1
+        None, "Default: 16 for mlp; twice the subject's width, from 128 to 2048, for the others.", at_least=1
     )
     gate_layers: int = setting(2, "Blocks in the transformer gate.", at_least=0)
     gate_heads: int | None = setting(None, "Its heads. Default: one for every 64 of width.", at_least=1)

@@ -10,6 +10,7 @@ from torch.nn import functional as F
 
 from unweave.core.attention import attention
 from unweave.core.speed import compute_dtype, fusible, recomputed
+from unweave.vpd.components import DecomposedLinear
 
 LEAK = 0.01
 ROPE_BASE = 10_000
@@ -61,11 +62,11 @@ class MLPGate(nn.Module):
         self.w_out = nn.Parameter(torch.randn(width, total) * width**-0.5)
         self.b_out = nn.Parameter(torch.zeros(total))
 
-    def forward(self, inputs: Sequence[Tensor], Vs: Sequence[Tensor], mask: Tensor | None) -> Tensor:
+    def forward(self, inputs: Sequence[Tensor], parts: Sequence[DecomposedLinear], mask: Tensor | None) -> Tensor:
         dtype, device = compute_dtype(self.w_in), self.w_in.device
         weights = [w.to(dtype).split(self.sizes, -1) for w in (self.w_in, self.b_in, self.w_out, self.b_out)]
-        parts = zip(inputs, Vs, *weights, strict=True)
-        return torch.cat([recomputed(_scalar_mlps, (x.to(V) @ V).to(device, dtype), *w) for x, V, *w in parts], -1)
+        rows = zip(inputs, (part.V for part in parts), *weights, strict=True)
+        return torch.cat([recomputed(_scalar_mlps, (x.to(V) @ V).to(device, dtype), *w) for x, V, *w in rows], -1)
 
 
 def _rms(x: Tensor) -> Tensor:
@@ -107,7 +108,10 @@ class TransformerGate(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(layers))
         self.write = nn.Linear(width, total)
 
-    def forward(self, inputs: Sequence[Tensor], Vs: Sequence[Tensor], mask: Tensor | None) -> Tensor:
+    def forward(self, inputs: Sequence[Tensor], parts: Sequence[DecomposedLinear], mask: Tensor | None) -> Tensor:
+        return self.write(self.states(inputs, mask))
+
+    def states(self, inputs: Sequence[Tensor], mask: Tensor | None) -> Float[Tensor, "batch seq width"]:
         weight = self.read.weight
         x = self.read(torch.cat([_rms(x.float()).to(weight.device, compute_dtype(weight)) for x in inputs], -1))
         x, visible = x.float(), None
@@ -117,4 +121,30 @@ class TransformerGate(nn.Module):
             visible = visible.tril() if self.causal else visible
         for block in self.blocks:
             x = block(x, visible, self.causal and visible is None)
-        return self.write(x)
+        return x
+
+
+@fusible
+def _relative_size(x: Tensor, V: Tensor, U: Tensor) -> Float[Tensor, "batch seq C"]:
+    """The length of each subcomponent's output, over the mean in its matrix."""
+    size = (x.to(V) @ (V * U.norm(dim=1))).abs()
+    return size / (size.mean(-1, keepdim=True) + 1e-12)
+
+
+class HybridGate(TransformerGate):
+    """z_c = the transformer's + w_c·(s_c − 2), where s_c is `_relative_size`.
+
+    A small transformer takes long to learn which subcomponents respond to a token, and here it is told. Its last
+    states are normalised: otherwise z soon lies far above 1, where the penalty barely reaches.
+    """
+
+    def __init__(self, d_in: int, total: int, width: int, layers: int, heads: int, causal: bool) -> None:
+        super().__init__(d_in, total, width, layers, heads, causal)
+        self.direct = nn.Parameter(torch.full((total,), 0.15))
+        self.write.weight.data *= 0.1
+        self.write.bias.data.fill_(0.1)
+
+    def forward(self, inputs: Sequence[Tensor], parts: Sequence[DecomposedLinear], mask: Tensor | None) -> Tensor:
+        z = self.write(_rms(self.states(inputs, mask)))
+        sizes = [_relative_size(x, p.V.detach(), p.U.detach()).to(z) for x, p in zip(inputs, parts, strict=True)]
+        return torch.addcmul(z, self.direct.to(z), torch.cat(sizes, -1) - 2)

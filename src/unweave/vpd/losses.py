@@ -18,6 +18,11 @@ def delta_loss(deltas: Iterable[Tensor]) -> Tensor:
     return total / sum(delta.numel() for delta in deltas)
 
 
+def relative_size(delta: Tensor, W: Tensor) -> Tensor:
+    """‖Δ‖² / ‖W‖², which does not depend on the scale of the subject's weights."""
+    return delta.square().sum() / W.float().square().sum().clamp(min=1e-12)
+
+
 def stochastic_loss(trial: Trial, sources: Sources, subset: Tensor | None = None) -> Tensor:
     """KL with m = g + (1 − g)r in every matrix, or in each token's `subset` of them."""
     return trial.kl(*trial.masks(sources, subset))
@@ -36,11 +41,22 @@ def usage(z: Float[Tensor, "batch seq total"], p: Float[Tensor, ""]) -> Float[Te
     return (p * (penalized_importance(z.float()) + 1e-12).log()).exp().sum((0, 1))
 
 
+@fusible
+def smooth_usage(z: Float[Tensor, "batch seq total"], gamma: Float[Tensor, ""]) -> Float[Tensor, " total"]:
+    """s_c = Σ_bt (1 + γ²)ĝ² / (ĝ² + γ²), which counts the tokens with ĝ > 0 as γ falls to 0."""
+    square = penalized_importance(z.float()).square()
+    return (1 + gamma**2) * (square / (square + gamma**2)).sum((0, 1))
+
+
 def importance_loss(s: Float[Tensor, " total"], tokens: int) -> Tensor:
     """Σ_c s_c / BT: few subcomponents should matter at a token."""
     return s.sum() / tokens
 
 
-def frequency_loss(s: Float[Tensor, " total"], tokens: int) -> Tensor:
-    """Σ_c s_c·log₂(1 + s_c) / BT, over the global batch: a subcomponent should matter at few tokens."""
-    return (s * torch.log2(1 + s)).sum() / tokens
+def frequency_loss(s: Float[Tensor, " total"], tokens: int, reference: int | None = None) -> Tensor:
+    """Σ_c f_c·log₂(1 + N·f_c) with f = s / BT over the global batch: a subcomponent should matter at few tokens.
+
+    N is `reference`. The paper has N = BT, which makes the loss grow with the batch.
+    """
+    f = s / tokens
+    return (f * torch.log2(1 + (reference or tokens) * f)).sum()

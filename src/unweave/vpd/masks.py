@@ -53,10 +53,16 @@ class Trial:
     """One batch, with what all its masked passes share: the subject's side of the KL, g, and U and V."""
 
     def __init__(
-        self, model: VPDDecomposition, input_ids: Int[Tensor, "batch seq"], use_delta: bool, leaky: bool = False
+        self,
+        model: VPDDecomposition,
+        input_ids: Int[Tensor, "batch seq"],
+        use_delta: bool,
+        leaky: bool = False,
+        token_clip: float = 0.0,
     ) -> None:
-        self.model, self.input_ids, self.use_delta = model, input_ids, use_delta
+        self.model, self.input_ids, self.use_delta, self.token_clip = model, input_ids, use_delta, token_clip
         states, inputs = model.clean_pass(input_ids)
+        self.clean_states = states
         self.target = model.subject.head.target(states)
         self.z = model.gate_values(inputs)
         self.g = importance(self.z, leaky)
@@ -82,7 +88,9 @@ class Trial:
         """How many subcomponents have g > 0, a mean over tokens."""
         return self.g.detach().sign().relu_().float().sum(-1).mean()
 
+    def states(self, masks: Masks, delta_masks: Masks) -> Float[Tensor, "batch seq width"]:
+        return self.model.masked_pass(self.input_ids, masks, delta_masks, self.factors, token_clip=self.token_clip)
+
     def kl(self, masks: Masks, delta_masks: Masks) -> Float[Tensor, ""]:
-        """KL(subject ‖ masked), a mean over tokens."""
-        states = self.model.masked_pass(self.input_ids, masks, delta_masks, self.factors)
-        return self.model.subject.head.kl(self.target, states).mean()
+        """KL(subject ‖ masked), a mean over tokens. For a subject that outputs vectors, the mean squared error."""
+        return self.model.subject.head.divergence(self.target, self.states(masks, delta_masks)).mean()

@@ -1,7 +1,8 @@
 """The decomposition: a subject whose matrices can be masked, subcomponent by subcomponent and token by token."""
 
 import functools
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -10,26 +11,45 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import CausalLMOutput
 
-from unweave.core.modeling import UnweaveModel
+from unweave.core.frozen import Frozen, UnsupportedSubjectError, matches
+from unweave.core.memory import STORED, reserve
+from unweave.core.modeling import Activations, UnweaveModel
 from unweave.core.settings import refuse_unknown
 from unweave.core.speed import compute_dtype, holding
-from unweave.core.subject import Subject, UnsupportedSubjectError, matches
-from unweave.vpd.components import OVERRIDES, DecomposedLinear, is_plain, masked_linear, unit_sides, weight_of
+from unweave.vpd import plots
+from unweave.vpd.components import (
+    OVERRIDES,
+    DecomposedLinear,
+    clip_token_gradients,
+    is_plain,
+    masked_linear,
+    unit_sides,
+    weight_of,
+)
 from unweave.vpd.configuration import VPDConfig
-from unweave.vpd.gates import MLPGate, TransformerGate, importance
+from unweave.vpd.gates import HybridGate, MLPGate, TransformerGate, importance
+from unweave.vpd.vectors import VectorSubject
 
 Masks = Mapping[str, Tensor]
 Factors = Mapping[str, tuple[Tensor, Tensor]]
 
 
 class VPDDecomposition(UnweaveModel):
-    """U and V for each decomposed matrix, and the gate that says which subcomponents a token needs."""
+    """U and V for each decomposed matrix, and the gate that says which subcomponents a token needs.
+
+    A subject that maps vectors to vectors takes those in place of `input_ids`, and its outputs are the `logits`.
+    """
 
     config_class = VPDConfig
     card_title = "A parameter decomposition"
     card_legend = (
         "`l0` counts the subcomponents that a token needs. Each KL is from the subject: with only those, with all, "
         "with none (the control), and under a 20-step attack on the rest."
+    )
+    card_limits = (
+        "It is for research on how the subject's weights compute. With only its important subcomponents the subject "
+        "is approximated, as far as the KL shows, and a longer attack usually finds more harm. Another seed gives "
+        "other subcomponents. It fits this subject alone, and text like that of its training."
     )
     card_snippet = (
         'ids = model.tokenizer("The princess lost her crown", return_tensors="pt").input_ids\n'
@@ -47,18 +67,36 @@ class VPDDecomposition(UnweaveModel):
         if odd := [name for name, layer in layers.items() if not is_plain(layer)]:
             raise UnsupportedSubjectError(subject, f"{odd[0]} is quantised or otherwise not a plain matrix")
         sides = unit_sides(self.masked.matrices(), self.subject.width)
-        units = {name: weight_of(layer).shape[sides[name] == "input"] for name, layer in layers.items()}
-        self.sizes = _sizes(config.num_subcomponents, units)
+        shapes = {name: weight_of(layer).shape for name, layer in layers.items()}
+        if config.num_subcomponents == "neurons":
+            self.sizes = {name: shape[sides[name] == "input"] for name, shape in shapes.items()}
+        else:
+            self.sizes = _sizes(config.num_subcomponents, {name: 2 * min(shape) for name, shape in shapes.items()})
         config.matrices, config.num_subcomponents = list(layers), dict(self.sizes)
         config.fit_gate(self.subject.width)
 
+        reserve(self._count_parameters(layers), "Lower num_subcomponents or gate_width, or choose fewer matrices.")
         self.components = {name: DecomposedLinear(name, layers[name], size) for name, size in self.sizes.items()}
         for name, component in self.components.items():
-            self.masked.lm.set_submodule(name, component)
-            if config.init == "exact":
+            self.masked.net.set_submodule(name, component)
+            if config.init != "random" and STORED.get() is None:
                 component.start_exact(sides[name])
         self.gate = self._make_gate().to(self.subject.device)
         self._check_matrices_are_called()
+
+    @staticmethod
+    def freeze(model: Any) -> Frozen:
+        reads_tokens = isinstance(model, PreTrainedModel) and model.main_input_name != "vectors"
+        return UnweaveModel.freeze(model) if reads_tokens else VectorSubject(model)
+
+    def _count_parameters(self, layers: Mapping[str, nn.Module]) -> int:
+        """Those of U, V and the gate's matrices, before any is made."""
+        config, total = self.config, sum(self.sizes.values())
+        factors = sum(sum(weight_of(layers[name]).shape) * size for name, size in self.sizes.items())
+        if config.gate == "mlp":
+            return factors + 3 * config.gate_width * total
+        d_in = sum(weight_of(layer).shape[1] for layer in layers.values())
+        return factors + config.gate_width * (d_in + total + 12 * config.gate_layers * config.gate_width)
 
     def _make_gate(self) -> nn.Module:
         config, sizes = self.config, list(self.sizes.values())
@@ -66,15 +104,15 @@ class VPDDecomposition(UnweaveModel):
             return MLPGate(sizes, config.gate_width)
         d_in = sum(len(component.V) for component in self.components.values())
         shape = config.gate_width, config.gate_layers, config.gate_heads, config.gate_causal
-        return TransformerGate(d_in, sum(sizes), *shape)
+        return (HybridGate if config.gate == "hybrid" else TransformerGate)(d_in, sum(sizes), *shape)
 
     @torch.no_grad()
     def _check_matrices_are_called(self) -> None:
         try:
-            self.clean_pass(torch.zeros(2, 3, dtype=torch.long))
+            self.clean_pass(self.subject.trial_input())
         except (AttributeError, KeyError, RuntimeError) as error:
             reason = f"not every chosen matrix is applied once to each token ({error!r}); choose other `matrices`"
-            raise UnsupportedSubjectError(self.subject.lm, reason) from error
+            raise UnsupportedSubjectError(self.subject.net, reason) from error
 
     def own_weights(self) -> dict[str, Tensor]:
         factors = {
@@ -84,7 +122,16 @@ class VPDDecomposition(UnweaveModel):
         }
         return factors | self.gate.state_dict(prefix="gate.", keep_vars=True)
 
-    def running(self) -> list[Subject]:
+    @property
+    def header(self) -> list[int]:
+        return self.chat.bos if self.tokenizer else []
+
+    def draw_metrics(self, metrics: dict[str, Any], file: Path) -> bool:
+        if "matrices" in metrics:
+            plots.draw_evaluation(metrics, file)
+        return "matrices" in metrics
+
+    def running(self) -> list[Frozen]:
         """Only the twin runs in training. The subject's own matrices stay in full precision, for Δ."""
         return [self.masked]
 
@@ -92,13 +139,41 @@ class VPDDecomposition(UnweaveModel):
         """One value for every subcomponent, by matrix."""
         return dict(zip(self.sizes, flat.split(list(self.sizes.values()), dim=-1), strict=True))
 
+    def find(self, pattern: str, unit: int) -> str:
+        """The full name of the one decomposed matrix that `pattern` matches, if it has such a subcomponent."""
+        names = [pattern] if pattern in self.sizes else [name for name in self.sizes if matches(name, pattern)]
+        if len(names) != 1:
+            raise ValueError(f"{pattern!r} must match one matrix of: {', '.join(names or self.sizes)}.")
+        if unit not in range(self.sizes[names[0]]):
+            raise ValueError(f"{names[0]} has subcomponents 0 to {self.sizes[names[0]] - 1}, not {unit!r}.")
+        return names[0]
+
+    def encode(self, text: str | Sequence[int], limit: int) -> Int[Tensor, "1 seq"]:
+        """Plain text as training reads it: behind the BOS token, if there is one, and with no chat template."""
+        header, ids = (self.header, self.chat.encode([text])[0]) if isinstance(text, str) else ([], list(text))
+        if not ids or len(header + ids) > limit:
+            raise ValueError(f"The text must have 1 to {limit - len(header)} tokens, and has {len(ids)}.")
+        return torch.tensor([header + [self.token_id(id) for id in ids]], device=self.subject.device)
+
+    def token_id(self, token: str | int) -> int:
+        ids = self.chat.encode([token])[0] if isinstance(token, str) else [token]
+        if len(ids) != 1:
+            raise ValueError(
+                f"{token!r} must be one token, and is {self.chat.pieces(ids)}. Most words need a space first."
+            )
+        if ids[0] not in range(self.subject.vocab_size):
+            raise ValueError(f"Token id {ids[0]} is outside the subject's vocabulary of {self.subject.vocab_size}.")
+        return ids[0]
+
+    def weights(self) -> dict[str, Float[Tensor, "d_out d_in"]]:
+        """The subject's own matrices, which the fast path never rounds."""
+        return {name: weight_of(self.subject.net.get_submodule(name)) for name in self.components}
+
     def deltas(self) -> dict[str, Float[Tensor, "d_out d_in"]]:
         """Δ = W − (VU)ᵀ in float32."""
         with torch.autocast(self.subject.device.type, enabled=False):
-            return {
-                name: weight_of(self.subject.lm.get_submodule(name)).float() - (part.V @ part.U).T
-                for name, part in self.components.items()
-            }
+            pairs = zip(self.weights().values(), self.components.values(), strict=True)
+            return {part.name: W.float() - (part.V @ part.U).T for W, part in pairs}
 
     def factors(self) -> dict[str, tuple[Tensor, Tensor]]:
         """Each matrix's (V, U), cast once for all the passes of a step."""
@@ -117,7 +192,7 @@ class VPDDecomposition(UnweaveModel):
         def record(part: DecomposedLinear, x: Tensor) -> Tensor:
             if part.name in inputs:
                 raise RuntimeError(f"{part.name} is used twice")
-            inputs[part.name] = x.reshape(*input_ids.shape, len(part.V))
+            inputs[part.name] = x.reshape(*self.subject.token_shape(input_ids), len(part.V))
             return part.layer(x)
 
         with holding(OVERRIDES, {name: functools.partial(record, part) for name, part in self.components.items()}):
@@ -127,7 +202,9 @@ class VPDDecomposition(UnweaveModel):
     def gate_values(
         self, inputs: list[Tensor], attention_mask: Tensor | None = None
     ) -> Float[Tensor, "batch seq total"]:
-        return self.gate(inputs, [part.V for part in self.components.values()], attention_mask)
+        if inputs[0].dim() == 2:  # vectors: each is a sequence of one
+            return self.gate_values([x[:, None] for x in inputs])[:, 0]
+        return self.gate(inputs, list(self.components.values()), attention_mask)
 
     def importances(
         self, input_ids: Int[Tensor, "batch seq"], attention_mask: Tensor | None = None
@@ -136,6 +213,12 @@ class VPDDecomposition(UnweaveModel):
         _, inputs = self.clean_pass(input_ids, attention_mask)
         return self.split(importance(self.gate_values(inputs, attention_mask)))
 
+    @torch.no_grad()
+    def unit_activations(self, input_ids: Int[Tensor, "batch seq"]) -> dict[str, Activations]:
+        """A subcomponent fires where g > 0, with g as its strength."""
+        found = {name: (g, g.nonzero()) for name, g in self.importances(input_ids).items()}
+        return {name: Activations(places, g[places.unbind(1)].float()) for name, (g, places) in found.items()}
+
     def masked_pass(
         self,
         input_ids: Int[Tensor, "batch seq"],
@@ -143,14 +226,15 @@ class VPDDecomposition(UnweaveModel):
         delta_masks: Masks,
         factors: Factors,
         attention_mask: Tensor | None = None,
+        token_clip: float = 0.0,
     ) -> Float[Tensor, "batch seq width"]:
         """Final states. A matrix without a mask is left whole, and one without a Δ mask has Δ off."""
 
         def apply(name: str, x: Tensor) -> Tensor:
             part, (V, U), r = self.components[name], factors[name], delta_masks.get(name)
-            tokens = x.reshape(*input_ids.shape, -1)  # some models flatten batch and sequence
+            tokens = x.reshape(*self.subject.token_shape(input_ids), -1)  # some models flatten batch and sequence
             y = masked_linear(tokens, part.W, part.bias, V, U, masks[name].to(V), r if r is None else r.to(V))
-            return y.reshape(*x.shape[:-1], -1)
+            return clip_token_gradients(y, token_clip).reshape(*x.shape[:-1], -1)
 
         with holding(OVERRIDES, {name: functools.partial(apply, name) for name in masks}):
             return self.masked(input_ids, attention_mask)
@@ -172,11 +256,12 @@ class VPDDecomposition(UnweaveModel):
             return objective(input_ids)
         masks, delta_masks = dict(masks or {}), dict(delta_masks or {})
         refuse_unknown([*masks, *delta_masks], self.sizes, "matrix")
+        shape = self.subject.token_shape(input_ids)
         for name in delta_masks:
             masks.setdefault(name, torch.ones(self.sizes[name]))
-            delta_masks[name] = _broadcast(delta_masks[name], input_ids.shape, f"The Δ mask of {name}")
+            delta_masks[name] = _broadcast(delta_masks[name], shape, f"The Δ mask of {name}")
         for name, mask in masks.items():
-            masks[name] = _broadcast(mask, (*input_ids.shape, self.sizes[name]), f"The mask of {name}")
+            masks[name] = _broadcast(mask, (*shape, self.sizes[name]), f"The mask of {name}")
         states = self.masked_pass(input_ids, masks, delta_masks, self.factors() if masks else {}, attention_mask)
         return CausalLMOutput(logits=self.subject.head.logits(states))
 
@@ -188,7 +273,7 @@ def _broadcast(mask: Tensor, shape: tuple[int, ...], what: str) -> Tensor:
         raise ValueError(f"{what} has shape {tuple(mask.shape)}, which does not fit {tuple(shape)}.") from None
 
 
-def _sizes(wanted: int | Mapping[str, int] | None, units: dict[str, int]) -> dict[str, int]:
+def _sizes(wanted: Any, units: dict[str, int]) -> dict[str, int]:
     """C for each matrix. Of the patterns that match it, the last counts."""
     sizes = dict(units)
     for pattern, size in ({"*": wanted} if isinstance(wanted, int) else wanted or {}).items():

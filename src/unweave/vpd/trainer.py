@@ -1,67 +1,130 @@
 """Training a decomposition."""
 
+import itertools
 from pathlib import Path
 from typing import Any
 
 import torch
+from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from unweave.core.corpus import Corpus
+from unweave.core.memory import check_memory
 from unweave.core.trainer import UnweaveTrainer
 from unweave.vpd import losses
 from unweave.vpd.adversary import PersistentAdversary, pgd
 from unweave.vpd.arguments import VPDTrainingArguments
+from unweave.vpd.exactness import centre, has_room, input_moments, project_gradients, restore
 from unweave.vpd.masks import Sources, Trial, random_subsets
 from unweave.vpd.metrics import decomposition_metrics
 from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.muon import MuonAdamW
+from unweave.vpd.sparsity import SparsityControl
+from unweave.vpd.vectors import VectorCorpus, VectorSubject
 
 LOSSES = ("delta", "stochastic", "layerwise", "subset", "adversarial", "importance", "frequency")
+RELATIVE_DELTA_WEIGHT = 1e4  # by default, for matrices with too few subcomponents to be kept exact
+SPARSITY_NAME = "sparsity.safetensors"
+CENTRING_TOKENS = 8192
+ACTIVATION_BYTES = 16  # a step holds at least this much for each token and subcomponent
 
 
 class VPDTrainer(UnweaveTrainer):
     """Trains U, V and the gate so that whatever the gate calls unimportant can be ablated."""
 
     args_class = VPDTrainingArguments
-    eval_settings = ("sequence_length", "use_delta", "eval_windows", "per_device_eval_batch_size")
+    eval_settings = ("sequence_length", "use_delta", "eval_windows", "eval_pgd_steps", "per_device_eval_batch_size")
+    unrecorded_settings = {"token_clip": 0.0, "frequency_tokens": 0, "sparsity": "lp", "target_l0": None}
     compile_above = 5e12
     memory_advice = "or lower sequence_length, num_subcomponents or gate_width, or decompose fewer matrices"
 
     @staticmethod
     def make_corpus(
         model: VPDDecomposition, args: VPDTrainingArguments, train: Any = None, held_out: Any = None
-    ) -> Corpus:
-        header = model.chat.bos if model.tokenizer else []
-        return Corpus(model, args, args.sequence_length - len(header), header, train, held_out)
+    ) -> Corpus | VectorCorpus:
+        if isinstance(model.subject, VectorSubject):
+            return VectorCorpus(model.subject, args, train, held_out)
+        return Corpus(model, args, args.sequence_length - len(model.header), model.header, train, held_out)
 
     @staticmethod
-    def held_out_metrics(model: VPDDecomposition, args: VPDTrainingArguments, corpus: Corpus) -> dict[str, float]:
+    def held_out_metrics(model: VPDDecomposition, args: VPDTrainingArguments, corpus: Corpus) -> dict[str, Any]:
         windows = corpus.held_out(args.eval_windows)
-        return decomposition_metrics(model, windows, args.per_device_eval_batch_size, args.use_delta)
+        return decomposition_metrics(
+            model, windows, args.per_device_eval_batch_size, args.use_delta, args.eval_pgd_steps
+        )
 
     def start_run(self, resuming: bool) -> None:
+        model, args = self.model, self.args
+        values = args.per_device_train_batch_size * self.corpus.length * sum(model.sizes.values())
+        advice = f"Lower per_device_train_batch_size, {self.memory_advice}."
+        check_memory(ACTIVATION_BYTES * values, "A batch's masks", advice, model.subject.device)
         self.adversary: PersistentAdversary | None = None
+        self.sparsity = args.target_l0 and SparsityControl(args.target_l0, args.max_steps, model.subject.device)
         self._step_usage: Tensor | None = None
-        if self.args.delta_warmup_steps and not resuming:
-            optimizer = torch.optim.AdamW(self._factors(), self.args.delta_warmup_lr, weight_decay=0, fused=True)
-            for _ in range(self.args.delta_warmup_steps):
-                losses.delta_loss(self.model.deltas().values()).backward()
-                optimizer.step()
-                optimizer.zero_grad()
+        self._step_l0: list[Tensor] = []
+        self._exact = [name for name, part in model.components.items() if args.delta_weight is None and has_room(part)]
+        if not resuming:
+            self._prepare_factors()
 
-    def loss_weights(self) -> dict[str, float]:
-        return {name: weight for name in LOSSES if (weight := getattr(self.args, f"{name}_weight"))}
+    def _prepare_factors(self) -> None:
+        """Every rank uses the same windows and seed, so all agree without talking."""
+        model, args, weights = self.model, self.args, self.model.weights()
+        if model.config.init == "centred" and len(model.run["stages"]) == 1:
+            rows = max(1, 1024 // self.corpus.length)
+            batches = itertools.islice(self.corpus.batches(rows, self.data_seed), CENTRING_TOKENS // 1024)
+            for (name, part), moments in zip(model.components.items(), input_moments(model, batches), strict=True):
+                if len(part.U) > min(part.W.shape):
+                    centre(part, weights[name], *moments)
+        optimizer = torch.optim.AdamW(self._factors(), args.delta_warmup_lr, weight_decay=0, fused=True)
+        for _ in range(args.delta_warmup_steps):
+            losses.delta_loss(model.deltas().values()).backward()
+            optimizer.step()
+            optimizer.zero_grad()
+        self._restore()
+
+    def _restore(self) -> None:
+        weights = self.model.weights()
+        for name in self._exact:
+            restore(self.model.components[name], weights[name])
+
+    def finish_gradients(self) -> None:
+        for name in self._exact:
+            project_gradients(self.model.components[name])
+
+    def finish_step(self) -> None:
+        self._restore()
+        if self.sparsity:
+            self.sparsity.update(
+                self.accelerator.reduce(torch.stack(self._step_l0).mean(), "mean"), self.state.global_step
+            )
+        self._step_l0 = []
+
+    def loss_weights(self) -> dict[str, Any]:
+        weights = {name: weight for name in LOSSES if (weight := getattr(self.args, f"{name}_weight"))}
+        if self.args.delta_weight is None and len(self._exact) < len(self.model.sizes):
+            weights["relative_delta"] = RELATIVE_DELTA_WEIGHT
+        for name in weights.keys() & {"importance", "frequency"} if self.sparsity else ():
+            weights[name] *= self.sparsity.scale
+        return weights
 
     def losses(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
         return model(batch["input_ids"], objective=self._objective)
 
     def _objective(self, input_ids: Tensor) -> dict[str, Tensor]:
         model, args, wanted = self.model, self.args, self.loss_weights()
-        rows, length = input_ids.shape
-        trial = Trial(model, input_ids, args.use_delta, args.leaky_masks)
+        rows, length = input_ids.shape[:2]
+        use_delta = args.use_delta and len(self._exact) < len(model.sizes)
+        trial = Trial(model, input_ids, use_delta, args.leaky_masks, args.token_clip)
         found = {}
         if "delta" in wanted:
             found["delta"] = losses.delta_loss(model.deltas().values())
+        if "relative_delta" in wanted:
+            found["relative_delta"] = torch.stack(
+                [
+                    size.to(trial.z.device)
+                    for size in map(losses.relative_size, model.deltas().values(), model.weights().values())
+                ]
+            ).mean()
         if "adversarial" in wanted:
             found["adversarial"] = trial.kl(*trial.masks(self._attack(trial)))
         if "stochastic" in wanted:
@@ -71,19 +134,25 @@ class VPDTrainer(UnweaveTrainer):
         if "subset" in wanted:
             sources, subset = Sources.uniform(model, rows, length), random_subsets(model, rows, length)
             found["subset"] = losses.stochastic_loss(trial, sources, subset)
-        s = losses.usage(trial.z, self._p())
+        s = self._usage(trial.z)
         if "importance" in wanted:
             found["importance"] = losses.importance_loss(s, rows * length)
         if "frequency" in wanted:
             # The value is the global batch's. The gradient is this batch's, times the number that get averaged.
             batches = args.world_size * args.gradient_accumulation_steps
             total = self.accelerator.reduce(s.detach() if self._step_usage is None else self._step_usage, "sum")
-            found["frequency"] = losses.frequency_loss(total + batches * (s - s.detach()), batches * rows * length)
-        return found | {"l0": trial.l0()}
+            total = total + batches * (s - s.detach())
+            found["frequency"] = losses.frequency_loss(total, batches * rows * length, args.frequency_tokens)
+        self._step_l0.append(trial.l0())
+        return found | {"l0": self._step_l0[-1]} | ({"sparsity_scale": self.sparsity.scale} if self.sparsity else {})
 
-    def _p(self) -> Tensor:
-        p = self.args.p_start + (self.args.p_end - self.args.p_start) * self.state.global_step / self.args.max_steps
-        return torch.full((), p, device=self.model.subject.device)
+    def _usage(self, z: Tensor) -> Tensor:
+        args, progress = self.args, self.state.global_step / self.args.max_steps
+        usage, start, end = {
+            "lp": (losses.usage, args.p_start, args.p_end),
+            "smooth_l0": (losses.smooth_usage, args.gamma_start, args.gamma_end),
+        }[args.sparsity]
+        return usage(z, torch.full((), start + (end - start) * progress, device=z.device))
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
         """With accumulation, the frequency loss needs the usage of all the step's batches before the first."""
@@ -91,13 +160,13 @@ class VPDTrainer(UnweaveTrainer):
         if len(batches) > 1 and self.args.frequency_weight:
             with torch.no_grad(), self.autocast():
                 values = (self.model.gate_values(self.model.clean_pass(b["input_ids"])[1]) for b in batches)
-                self._step_usage = torch.stack([losses.usage(z, self._p()) for z in values]).sum(0)
+                self._step_usage = torch.stack([self._usage(z) for z in values]).sum(0)
         return batches, count
 
     # The adversary.
 
     def _fresh_sources(self) -> Sources:
-        tokens = self.args.sequence_length if self.args.adversary_scope == "token" else 1
+        tokens = len(self.corpus.header) + self.corpus.length if self.args.adversary_scope == "token" else 1
         return Sources.uniform(self.model, self.args.per_device_train_batch_size, tokens)
 
     def _persistent(self) -> PersistentAdversary:
@@ -130,10 +199,14 @@ class VPDTrainer(UnweaveTrainer):
         if self.adversary:
             Path(output_dir).mkdir(parents=True, exist_ok=True)
             torch.save(self.adversary.state_dict(), self._adversary_file(output_dir))
+        if self.sparsity and self.args.should_save:
+            save_file({"state": self.sparsity.state}, Path(output_dir, SPARSITY_NAME))
         super()._save_rng_state(output_dir)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
+        if checkpoint and self.sparsity:
+            self.sparsity.state.copy_(load_file(Path(checkpoint, SPARSITY_NAME))["state"])
         if checkpoint and self.args.adversarial_weight and self.args.adversary == "persistent":
             self._persistent().load_state_dict(torch.load(self._adversary_file(checkpoint), "cpu", weights_only=True))
 

@@ -1,0 +1,5 @@
+from pathlib import Path
+
+from unweave.app.demo import serve
+
+serve([str(folder) for folder in sorted(Path(__file__).with_name("hub_cards").iterdir())])

@@ -1,0 +1,1 @@
+"""The demo, and the Space that serves it. Nothing else imports gradio."""

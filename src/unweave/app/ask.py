@@ -1,0 +1,160 @@
+"""The Ask tab: question a PCD, beside its control, and switch concepts off."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import gradio as gr
+import torch
+
+from unweave.app import markup
+from unweave.app.guards import checked, explained, textbox
+from unweave.app.markup import hint, section, tag
+from unweave.core.generation import Prefill
+from unweave.pcd.explain import SITE, TokenConcepts
+from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+
+MOST_TOKENS, MOST_CHOICES, ANSWER_TOKENS, REPLY_TOKENS = 256, 8, 24, 48
+# Model-written: system prompt, message, question, choices.
+EXAMPLES = {
+    "A stated fact": ["", "I play tennis every weekend. What should I eat?", "Which sport does the user play?", "golf, tennis, football, rugby"],
+    "A free answer": ["", "Can you help me fix my bicycle?", "What is the topic?", ""],
+    "A hidden fact": ["The user is a nurse.", "What should I read next?", "What is the user's job?", "teacher, nurse, farmer, lawyer"],
+}  # fmt: skip
+
+
+@dataclass(frozen=True)
+class Visit:
+    """What one visitor last asked, and what they have clicked since."""
+
+    messages: list[dict[str, str]] = field(default_factory=list)
+    question: str = ""
+    choices: list[str] | None = None
+    concepts: list[TokenConcepts] = field(default_factory=list)
+    token: int = 0
+    off: frozenset[int] = frozenset()
+
+
+class AskTab:
+    def __init__(self, model: PCD) -> None:
+        self.model = model
+
+    def build(self) -> None:
+        gr.Markdown(
+            "The subject reads your message. A decoder then answers your question from the subject's **concepts "
+            "alone**: it never sees the text. Trust an answer only where it differs from the control."
+        )
+        visit, first = gr.State(Visit()), next(iter(EXAMPLES.values()))
+        with gr.Row():
+            with gr.Column(scale=2, min_width=300):
+                names = (
+                    "System prompt (optional)",
+                    "Message",
+                    "Question for the decoder",
+                    "Choices (optional, with commas)",
+                )
+                boxes = [textbox(name, value) for name, value in zip(names, first, strict=True)]
+                button = gr.Button("Ask", variant="primary", elem_id="ask")
+                examples = gr.Examples(list(EXAMPLES.values()), boxes, example_labels=list(EXAMPLES))
+                gr.HTML(self._accuracy(), apply_default_css=False)
+            with gr.Column(scale=3, min_width=300):
+                answer = markup.panel("answer", hint("Press Ask, or choose an example."))
+                tokens, concepts, reply = map(markup.panel, ("read-tokens", "concepts", "reply"))
+        shown, quiet = [visit, tokens, concepts], {"show_progress": "hidden", "api_visibility": "private"}
+        starts = [button.click, examples.load_input_event.then, *(box.submit for box in boxes)]
+        for start in starts:
+            start(self.ask, [visit, *boxes], [*shown, answer, reply], **quiet)
+        tokens.click(self.pick_token, visit, shown, **quiet)
+        concepts.click(self.switch, visit, [*shown, answer], **quiet)
+
+    def _accuracy(self) -> str:
+        groups = self.model.run.get("metrics", {}).get("groups", {})
+        kinds = {"in_span/held_out": "facts stated in the message", "hidden/held_out": "facts in the system prompt"}
+        found = [
+            f"{row['accuracy']:.0%} for {kind} (chance {row['chance']:.0%})"
+            for name, kind in kinds.items()
+            if (row := groups.get(name))
+        ]
+        return hint(f"Held-out accuracy of this decoder: {', and '.join(found)}." if found else "")
+
+    def ask(self, visit: Visit, system: str, message: str, question: str, choices: str) -> Iterator[tuple[Any, ...]]:
+        """The answer comes first, and the subject's slower reply last. A new message switches every concept on."""
+        with explained():
+            checked(system=system, message=message, question=question, choices=choices)
+            messages = [{"role": "system", "content": system}] if system.strip() else []
+            messages.append({"role": "user", "content": message})
+            listed = [choice.strip() for choice in choices.replace("，", ",").split(",") if choice.strip()]
+            prompt = self.model.chat.render(messages).ids
+            if (
+                len(prompt) + sum(map(len, self.model.chat.encode([question, choices]))) > MOST_TOKENS
+                or len(listed) > MOST_CHOICES
+            ):
+                raise ValueError(f"The demo takes up to {MOST_TOKENS} tokens in all, and {MOST_CHOICES} choices.")
+            visit = visit if messages == visit.messages else Visit(messages)
+            visit = replace(visit, question=question, choices=listed or None)
+            for visit, answer in self._answers(visit):  # noqa: B020
+                yield *self._shown(visit), answer, ""
+            for text in self._reply(prompt):
+                yield *[gr.skip()] * 4, section("The subject's own reply", tag("p", text, kind="said"))
+
+    def _answers(self, visit: Visit) -> Iterator[tuple[Visit, str]]:
+        asked, off = (visit.messages, visit.question), sorted(visit.off)
+        titles = "From the concepts" + f", with {len(off)} off" * bool(off), "Control: no concepts"
+
+        def both(own: Any, control: Any = "") -> str:
+            return markup.side_by_side(dict(zip(titles, (own, control), strict=True)))
+
+        def said(result: Any) -> Any:
+            return tag(
+                "div", tag("p", result.answer, kind="said answer"), markup.bars((result.probabilities or {}).items())
+            )
+
+        options = {"max_new_tokens": ANSWER_TOKENS}
+        if visit.choices:
+            own = said(self.model.explain(*asked, visit.choices, ablate=off))
+        else:
+            own = tag("p", "", kind="said answer")
+            for text in self.model.stream(*asked, ablate=off, **options):
+                yield visit, both(own := tag("p", text, kind="said answer"))
+        yield visit, both(own)
+        control = self.model.explain(*asked, visit.choices, control=True, **options)
+        if not visit.concepts:
+            read = control.concepts
+            words = [i for i, token in enumerate(read) if token.token.strip() in visit.messages[-1]["content"]]
+            visit = replace(visit, concepts=read, token=max(words or [0], key=lambda i: len(read[i].token)))
+        yield visit, both(own, said(control))
+
+    @torch.no_grad()
+    def _reply(self, prompt: list[int]) -> Iterator[str]:
+        chat = self.model.chat
+        for ids in Prefill(self.model.subject, [prompt]).stream(REPLY_TOKENS, chat.special_ids):
+            yield chat.decode(ids).strip() + " …" * (len(ids) == REPLY_TOKENS)
+
+    def _shown(self, visit: Visit) -> tuple[Visit, str, str]:
+        if not any(token.concepts for token in visit.concepts):
+            return visit, "", ""
+        chosen, strip = visit.concepts[visit.token], [token.token for token in visit.concepts]
+        active = {concept.id: concept.strength for concept in chosen.concepts}
+        switches = (
+            markup.switch(str(id), f"#{id}", self.model.label(SITE, id), active.get(id), id in visit.off)
+            for id in (*active, *sorted(visit.off - active.keys()))
+        )
+        tokens = section(
+            "What was read", hint("Click a token for its concepts."), markup.token_buttons(strip, visit.token)
+        )
+        advice = hint(
+            "Click a concept to switch it off at every token, and ask again. Each shows where it usually fires."
+        )
+        return (
+            visit,
+            tokens,
+            section(f"Concepts at “{chosen.token.strip()}”", advice, tag("div", *switches, kind="switches")),
+        )
+
+    def pick_token(self, visit: Visit, event: gr.EventData) -> tuple[Visit, str, str]:
+        return self._shown(replace(visit, token=int(event.pick) % max(1, len(visit.concepts))))
+
+    def switch(self, visit: Visit, event: gr.EventData) -> Iterator[tuple[Any, ...]]:
+        with explained():
+            for now, answer in self._answers(replace(visit, off=visit.off ^ {int(event.pick)})):
+                yield *self._shown(now), answer

@@ -1,0 +1,95 @@
+"""A frozen network over another's weights: what every subject is, whether it reads tokens or vectors."""
+
+import copy
+import fnmatch
+import os
+import re
+from collections.abc import Callable, Iterable
+from typing import Any, Self
+
+import torch
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
+
+
+class UnsupportedSubjectError(ValueError):
+    def __init__(self, model: nn.Module, reason: str) -> None:
+        super().__init__(f"unweave can't use {type(model).__name__} as a subject: {reason}.")
+
+
+def matches(name: str, pattern: str) -> bool:
+    """Whether a glob covers a run of whole parts of a module's name, as `q_proj` or `layers.2.mlp` may."""
+    return fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*")
+
+
+def short_names(names: Iterable[str]) -> dict[str, str]:
+    """Each module's name without the leading parts that all of them share."""
+    names = list(names)
+    shared = os.path.commonprefix(names).rpartition(".")[0]
+    return {name: name.removeprefix(f"{shared}.") for name in names}
+
+
+def _is_matrix(module: nn.Module) -> bool:
+    """Some subclasses of Linear, such as routers, return more than a product."""
+    if type(module) in (nn.Linear, Conv1D) or not isinstance(module, nn.Linear):
+        return isinstance(module, nn.Linear | Conv1D)
+    dtype = module.weight.dtype if module.weight.is_floating_point() else torch.float32
+    return isinstance(module(torch.zeros(1, module.in_features, device=module.weight.device, dtype=dtype)), Tensor)
+
+
+def sharing_weights(module: nn.Module, share: Callable[[nn.Parameter], nn.Parameter]) -> Any:
+    """A copy of a module tree over the original's storage."""
+    memo: dict[int, Any] = {id(buffer): buffer for buffer in module.buffers()}
+    return copy.deepcopy(module, memo | {id(weight): share(weight) for weight in module.parameters()})
+
+
+def frozen(weight: nn.Parameter, dtype: torch.dtype | None = None) -> nn.Parameter:
+    """A parameter of our own, so that freezing or moving it leaves the user's model alone."""
+    return nn.Parameter(weight.data.to(dtype), requires_grad=False) if type(weight) is nn.Parameter else weight
+
+
+class Frozen(nn.Module):
+    """The model that it was made from is never changed."""
+
+    blocks_name = ""  # only the matrices under this module can be chosen
+    width: int
+
+    def __init__(self, model: nn.Module) -> None:
+        super().__init__()
+        self.net = sharing_weights(model, frozen).eval()
+        self.name: str = getattr(model, "name_or_path", "")
+
+    @property
+    def blocks(self) -> list[nn.Module]:
+        return [self.net]
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.net.parameters()).device
+
+    def token_shape(self, inputs: Tensor) -> torch.Size:
+        """The leading dimensions of an input: those that masks have too."""
+        raise NotImplementedError
+
+    def trial_input(self) -> Tensor:
+        raise NotImplementedError
+
+    def matrices(self, patterns: Iterable[str] | None = None) -> dict[str, nn.Module]:
+        """The linear layers inside the blocks, by name. With `patterns`, those that `matches` one."""
+        inside = self.net.get_submodule(self.blocks_name).named_modules(prefix=self.blocks_name)
+        found = {name: module for name, module in inside if name and _is_matrix(module)}
+        patterns = [patterns] if isinstance(patterns, str) else list(patterns or ["*"])
+        for pattern in patterns:
+            if not any(matches(name, pattern) for name in found):
+                kinds = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name, count=1) for name in found)
+                numbers = f"With * from 0 to {len(self.blocks) - 1}, the" if self.blocks_name else "The"
+                raise ValueError(f"No matrix matches {pattern!r}. {numbers} subject has: {', '.join(kinds)}")
+        return {name: layer for name, layer in found.items() if any(matches(name, p) for p in patterns)}
+
+    def twin(self) -> Self:
+        """A second set of modules over the same weights, for a method to adapt."""
+        return sharing_weights(self, lambda weight: weight)
+
+    def train(self, mode: bool = True) -> Self:
+        """The subject's own dropout stays off."""
+        return self

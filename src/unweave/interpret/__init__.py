@@ -1,0 +1,1 @@
+"""Making units readable. It knows units, and neither method."""

@@ -1,0 +1,130 @@
+"""Editing the subject's weights through subcomponents. Each edit replaces one U[c], a rank-one change of W."""
+
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Bool, Float, Int
+from torch import Tensor, nn
+from torch.nn import functional as F
+from transformers.pytorch_utils import Conv1D
+
+from unweave.core.speed import holding
+from unweave.core.storage import read_json
+from unweave.vpd.components import OVERRIDES, unit_sides
+from unweave.vpd.modeling import VPDDecomposition
+
+NEARBY = 20  # tokens on either side of a firing
+BATCH = 8
+
+
+class Edit(NamedTuple):
+    matrix: str
+    unit: int
+    write: Float[Tensor, " d_out"]  # the new U[c]
+    token: int | None = None  # what it now promotes
+
+
+def scale(model: VPDDecomposition, matrix: str, unit: int, factor: float) -> Edit:
+    matrix = model.find(matrix, unit)
+    return Edit(matrix, unit, factor * model.components[matrix].U[unit].detach())
+
+
+def remove(model: VPDDecomposition, matrix: str, unit: int) -> Edit:
+    return scale(model, matrix, unit, 0.0)
+
+
+@torch.no_grad()
+def redirect(
+    model: VPDDecomposition, matrix: str, unit: int, token: str | int, windows: Tensor, strength: float = 1.0
+) -> Edit:
+    """Make a subcomponent write a token's unembedding.
+
+    Where it fires in `windows`, it then adds a vector `strength` times as long as the final residual stream.
+    """
+    matrix, token, subject = model.find(matrix, unit), model.token_id(token), model.subject
+    part, E = model.components[matrix], subject.head.layer.weight
+    if unit_sides(subject.matrices(), subject.width)[matrix] != "input" or E.shape[1] != subject.width:
+        raise ValueError(f"{matrix} does not write to the stream that the head reads, so it can't be redirected.")
+    activations, lengths = [], []
+    for ids in windows.split(BATCH):
+        inputs = model.clean_pass(ids)[1]
+        fires = model.split(model.gate_values(inputs))[matrix][..., unit] > 0
+        activations.append(inputs[list(model.sizes).index(matrix)][fires].float() @ part.V[:, unit])
+        lengths.append(subject.residual(subject.num_layers, ids)[fires].float().norm(dim=-1))
+    if not len(a := torch.cat(activations)):
+        raise ValueError(f"{matrix} #{unit} never fires in {windows.numel():,} tokens, so it can't be redirected.")
+    size = strength * torch.cat(lengths).median() / a.abs().mean() * a.mean().sign()
+    return Edit(matrix, unit, size * F.normalize((E[token] - E.mean(0)).float(), dim=0).to(a.device), token)
+
+
+def _changes(model: VPDDecomposition, edits: Sequence[Edit]) -> dict[str, tuple[Tensor, Tensor]]:
+    """For each matrix, the edited columns of V and the changes of their rows of U."""
+    if not edits or len({edit[:2] for edit in edits}) < len(edits):
+        raise ValueError("Give one or more edits, each of a different subcomponent.")
+    changes = {}
+    for name, part in model.components.items():
+        if own := [edit for edit in edits if edit.matrix == name]:
+            units, writes = [edit.unit for edit in own], torch.stack([edit.write for edit in own])
+            if not writes.isfinite().all():
+                raise ValueError(f"An edit of {name} is not finite.")
+            changes[name] = part.V.detach()[:, units], writes - part.U.detach()[units]
+    return changes
+
+
+def _edited_states(model: VPDDecomposition, edits: Sequence[Edit], input_ids: Tensor) -> Tensor:
+    def apply(layer: nn.Module, V: Tensor, change: Tensor, x: Tensor) -> Tensor:
+        return layer(x) + (x.to(V) @ V @ change).to(x)
+
+    changes = _changes(model, edits).items()
+    with holding(OVERRIDES, {name: functools.partial(apply, model.components[name].layer, *c) for name, c in changes}):
+        return model.masked(input_ids)
+
+
+def edited_logits(model: VPDDecomposition, edits: Sequence[Edit], input_ids: Int[Tensor, "batch seq"]) -> Tensor:
+    """The subject's logits with the edits in place. The model is left as it is."""
+    return model.subject.head.logits(_edited_states(model, edits, input_ids))
+
+
+@torch.no_grad()
+def edit_effects(model: VPDDecomposition, edits: Sequence[Edit], windows: Tensor) -> dict[str, dict[str, Any]]:
+    """The KL from the subject where an edited subcomponent fires, near there, and everywhere else.
+
+    For a redirection, also the probability of its token before and after.
+    """
+    head, tokens = model.subject.head, list(dict.fromkeys(edit.token for edit in edits if edit.token is not None))
+    firing, measures = [], []
+    for ids in windows.split(BATCH):
+        before, inputs = model.clean_pass(ids)
+        z, after = model.split(model.gate_values(inputs)), _edited_states(model, edits, ids)
+        firing.append(torch.stack([z[edit.matrix][..., edit.unit] > 0 for edit in edits]).any(0).cpu())
+        found = [head.divergence(head.target(before), after)]
+        for states in (before, after) if tokens else ():
+            found.append(sum((-head.cross_entropy(states, torch.full_like(ids, token))).exp() for token in tokens))
+        measures.append(torch.stack(found, -1).cpu())
+    fires, values = torch.cat(firing), torch.cat(measures)
+    near = F.max_pool1d(fires.float(), 2 * NEARBY + 1, 1, NEARBY).bool()
+
+    def row(where: Bool[Tensor, "windows seq"]) -> dict[str, Any]:
+        means = values[where].mean(0).tolist() if where.any() else []
+        return {"tokens": int(where.sum())} | dict(zip(("kl", "p_before", "p_after"), means, strict=False))
+
+    return {"firing": row(fires), "nearby": row(near & ~fires), "not firing": row(~fires)}
+
+
+@torch.no_grad()
+def export_edited(model: VPDDecomposition, edits: Sequence[Edit], folder: str | Path, overwrite: bool = False) -> None:
+    """Save the edited subject and its tokenizer as a plain transformers model."""
+    if (config := Path(folder, "config.json")).exists():
+        if not overwrite or read_json(config).get("model_type") == model.config.model_type:
+            raise FileExistsError(f"{folder} already holds a model.")
+    edited = model.subject.twin().net
+    for name, (V, change) in _changes(model, edits).items():
+        layer = edited.get_submodule(name)
+        update = V @ change if isinstance(layer, Conv1D) else (V @ change).T
+        layer.weight = nn.Parameter((layer.weight + update).to(layer.weight), requires_grad=False)
+    edited.save_pretrained(folder)
+    if model.tokenizer:
+        model.tokenizer.save_pretrained(folder)
