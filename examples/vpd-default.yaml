@@ -1,17 +1,22 @@
-# What `unweave vpd train` does by default: the paper's losses and adversary, from an exact start, with Muon.
+# What `unweave vpd train` does by default. docs/vpd.md gives the reason for each departure from the paper.
 #   unweave vpd train --config examples/vpd-default.yaml --output_dir runs/vpd
 subject: EleutherAI/pythia-14m
-init: exact
-gate: transformer
+init: centred
+gate: hybrid
 
-delta_weight: 1.0e+7
-subset_weight: 0.5
-adversarial_weight: 0.5
+adversarial_weight: 1.0
+kl_knee: 2.0
 importance_weight: 1.0e-3
-frequency_weight: 5.0e-4
+frequency_weight: 3.0e-4
+frequency_tokens: 8192
 p_start: 2.0
 p_end: 0.4
 
 adversary: persistent
+adversary_share: 0.5
+adversary_steps: 0
+adversary_lr: 0.08
+
 muon: true
-learning_rate: 1.5e-3
+learning_rate: 2.0e-3
+token_clip: 2.0

@@ -21,6 +21,7 @@ p_end: 0.4
 
 adversary: persistent
 adversary_scope: token
+adversary_share: 1.0
 adversary_steps: 2
 adversary_lr: 0.01
 adversary_warmup: 0.025
@@ -28,6 +29,7 @@ adversary_beta1: 0.5
 
 muon: false
 token_clip: 0.0
+kl_knee: 0.0
 learning_rate: 5.0e-5
 lr_scheduler_type: cosine_with_min_lr
 lr_scheduler_kwargs: {min_lr_rate: 0.1}

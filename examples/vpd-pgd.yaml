@@ -24,6 +24,7 @@ adversary_warmup: 0.0
 
 muon: false
 token_clip: 0.0
+kl_knee: 0.0
 learning_rate: 1.0e-3
 max_grad_norm: 0.0
 per_device_train_batch_size: 4

@@ -5,6 +5,7 @@ from the library, and none of its computation.
 """
 
 import copy
+import math
 
 import torch
 from peft import LoraConfig, get_peft_model
@@ -198,8 +199,8 @@ class LiteralVPD:
         zs = self.gate(dict(self.inputs)).split(sizes, -1)
         gs = [torch.where(z < 0, 0.01 * z, z.clamp(max=1)) if args.leaky_masks else LowerLeaky.apply(z) for z in zs]
 
-        def draw(length=T):
-            r, r_delta = (self.rand(B, length, size, device=ids.device) for size in (sum(sizes), M))
+        def draw(length=T, rows=B):
+            r, r_delta = (self.rand(rows, length, size, device=ids.device) for size in (sum(sizes), M))
             return [part.clone() for part in r.split(sizes, -1)] + [r_delta]
 
         def kl(r, routed=None, only=None):
@@ -212,7 +213,8 @@ class LiteralVPD:
                 for i, (name, g) in enumerate(zip(self.sizes, gs, strict=True))
                 if only in (None, name)
             }
-            return F.kl_div(self.logits(ids, masks).float().log_softmax(-1), target, reduction="sum") / (B * T)
+            each = F.kl_div(self.logits(ids, masks).float().log_softmax(-1), target, reduction="none").sum(-1)
+            return (args.kl_knee * torch.log(1 + each / args.kl_knee) if args.kl_knee else each).mean()
 
         losses = {
             "delta": sum(self.delta(n).square().sum() for n in self.sizes) / sum(W.numel() for W in self.W.values())
@@ -224,6 +226,10 @@ class LiteralVPD:
                 self.adam = torch.optim.Adam(
                     self.sources, betas=(args.adversary_beta1, args.adversary_beta2), maximize=True
                 )
+            if args.adversary == "persistent":
+                kept = math.ceil(args.adversary_share * B)
+                for r, fresh in zip(self.sources, draw(self.sources[0].shape[1], B - kept), strict=True):
+                    r.data[kept:] = fresh
             for _ in range(args.adversary_steps):
                 self.ascend(torch.autograd.grad(kl(self.sources), self.sources, allow_unused=True), args)
             losses["adversarial"] = kl(self.sources)

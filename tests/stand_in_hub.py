@@ -25,13 +25,14 @@ class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         body, repos = self.rfile.read(int(self.headers["Content-Length"])), self.server.repos
         if self.path == "/api/repos/create":
-            name = "{organization}/{name}".format(**json.loads(body))
+            wanted = json.loads(body)
+            name = "spaces/" * (wanted.get("type") == "space") + "{organization}/{name}".format(**wanted)
             repos.setdefault(name, {})
             return self.reply({"url": f"{self.server.url}/{name}"})
         if "/preupload/" in self.path:
             files = json.loads(body)["files"]
             return self.reply({"files": [file | {"uploadMode": "regular", "shouldIgnore": False} for file in files]})
-        if match := re.match(r"/api/models/(.+)/commit/", self.path):
+        if match := re.match(r"/api/(?:models/)?(.+)/commit/", self.path):
             for line in map(json.loads, body.splitlines()):
                 if line["key"] == "file":
                     repos[match[1]][line["value"]["path"]] = base64.b64decode(line["value"]["content"])
@@ -43,6 +44,8 @@ class Handler(BaseHTTPRequestHandler):
         match = re.match(r"(/api/models)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", unquote(urlparse(self.path).path))
         if not match or (files := self.server.repos.get(match[2])) is None:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
+        if not files and match[2].endswith("gated"):
+            return self.reply({}, 403, X_Error_Code="GatedRepo")
         sha = self.sha(match[2])
         if match[3] in (None, "revision"):
             return self.reply({"id": match[2], "sha": sha, "siblings": [{"rfilename": name} for name in files]})

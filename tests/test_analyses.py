@@ -99,7 +99,8 @@ LOAD = """
 import sys, torch, transformers
 for folder in sys.argv[1:]:
     ids, expected = torch.load(f"{folder}/expected.pt")
-    torch.testing.assert_close(transformers.AutoModelForCausalLM.from_pretrained(folder)(ids).logits, expected, atol=1e-4, rtol=1e-4)
+    model = transformers.AutoModelForCausalLM.from_pretrained(folder)
+    torch.testing.assert_close(model(ids).logits, expected, atol=1e-4, rtol=1e-4)
     assert transformers.AutoTokenizer.from_pretrained(folder)("apple").input_ids
 assert "unweave" not in sys.modules
 """
@@ -129,7 +130,7 @@ def test_a_redirection_promotes_its_token_where_the_subcomponent_fires():
     model = tiny.vpd(matrices=["1.mlp"])
     part, windows = model.components[model.find("down_proj", 5)], torch.randint(5, tiny.VOCAB, (9, 60))
     model.gate_values = lambda inputs: torch.cat(
-        [torch.zeros(*inputs[0].shape[:2], 96), -(inputs[2] @ part.V) - 0.05], -1
+        [torch.zeros(*inputs[0].shape[:2], 128), -(inputs[2] @ part.V) - 0.05], -1
     )
     effects = editing.edit_effects(model, [editing.redirect(model, "down_proj", 5, 99, windows)], windows)
     assert effects["firing"]["p_after"] > 3 * effects["firing"]["p_before"]
@@ -138,7 +139,7 @@ def test_a_redirection_promotes_its_token_where_the_subcomponent_fires():
     for call, message in (
         (lambda: editing.redirect(model, "up_proj", 5, 99, windows), "does not write to the stream"),
         (lambda: editing.remove(model, "mlp", 5), "must match one matrix"),
-        (lambda: editing.remove(model, "up_proj", 48), "0 to 47"),
+        (lambda: editing.remove(model, "up_proj", 64), "0 to 63"),
         (lambda: editing.edited_logits(model, [editing.remove(model, "up_proj", 1)] * 2, IDS), "different"),
     ):
         with pytest.raises(ValueError, match=message):

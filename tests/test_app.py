@@ -31,7 +31,9 @@ def serving(*checkpoints):
         port = free.getsockname()[1]
     with subprocess.Popen([sys.executable, "-m", "unweave", "demo", *checkpoints, "--port", str(port)]) as process:
         try:
-            while not (listening := [c.laddr for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]):
+            while not (
+                listening := [c.laddr for c in psutil.Process(process.pid).net_connections() if c.status == "LISTEN"]
+            ):
                 assert process.poll() is None
                 time.sleep(0.1)
             assert listening == [("127.0.0.1", port)]

@@ -8,13 +8,14 @@ from safetensors.torch import load_file
 
 from _unweave_launcher import COMMANDS, main
 from unweave.cli import options, quickstart, training
+from unweave.core.tables import flatten
 from unweave.methods import METHODS
 
 import tiny
 
 SMALL = {
     "pcd pretrain": "--num_concepts 32 --k 4 --prefix_length 2 --middle_length 3 --suffix_length 3",
-    "vpd train": "--matrices mlp o_proj --num_subcomponents 40 --gate_width 8 --sequence_length 8",
+    "vpd train": "--matrices mlp o_proj --num_subcomponents 40 --gate_width 8 --sequence_length 8 --eval_pgd_steps 40",
 }
 
 
@@ -42,7 +43,9 @@ def test_train_then_evaluate(unweave, data, command, tmp_path):
     assert (settings["learning_rate"], settings["max_steps"]) == (1e-4, 4)
     evaluated = unweave("evaluate", tmp_path / "out")
     assert evaluated.pop("dataset").endswith("corpus.txt") and trained.pop("output_dir")
-    assert evaluated == pytest.approx(trained) and {"suffix_loss_shuffled", "kl_pgd20"} & set(evaluated)
+    assert flatten(evaluated) == pytest.approx(flatten(trained)) and {"suffix_loss_shuffled", "kl_pgd20"} & set(
+        evaluated
+    )
 
     with pytest.raises(SystemExit, match="holds a finished run"):
         unweave(*run)
@@ -67,6 +70,40 @@ def test_explain(unweave, subject_folder, tmp_path):
     assert {"id": 3, "strength": 9.0, "label": None} in found["concepts"][0]["concepts"]
 
 
+def test_the_analyses_and_labels_of_a_decomposition(unweave, data, tmp_path, capsys):
+    out = tmp_path / "out"
+    unweave("vpd train", data, SMALL["vpd train"], "--max_steps 2 --eval_windows 2")
+    assert unweave("label", out, "--tokens 2000")["alive"] > 10
+    best = unweave("search", out, "down_proj --limit 1")["units"][0]
+    unit = f"{best['site']}:{best['id']}"
+    commands = {
+        "graph/graph.svg": f"vpd graph {out} apple --token x --steps 0 --output_dir {tmp_path}/graph",
+        "edited/config.json": f"vpd edit {out} --redirect {unit}=x --remove 0.*.o_proj:1 --scale 1.*.o_proj:1=-2 "
+        f"--tokens 200 --output_dir {tmp_path}/edited",
+        "groups/components.json": f"vpd cluster {out} --tokens 500 --output_dir {tmp_path}/groups",
+        "plot.png": f"evaluate {out} --plot {tmp_path}/plot.png",
+    }
+    found = []
+    for file, command in commands.items():
+        found.append(unweave(command))
+        assert (tmp_path / file).exists()
+        with pytest.raises(SystemExit, match="--overwrite"):
+            unweave(command)
+        main([*command.split(), "--overwrite"])
+        assert "  " in capsys.readouterr().out
+    graph, edit, groups, _ = found
+    assert graph == json.loads((tmp_path / "graph" / "graph.json").read_text())
+    assert graph["token"] == "x" and any(node["label"] for node in graph["nodes"])
+    assert edit["where"]["firing"]["kl"] > 0 and groups["bits_after"] < groups["bits_before"]
+    for command, message in (
+        (f"vpd edit {out} --scale {unit}", "MATRIX:ID=VALUE"),
+        (f"vpd edit {out} --remove {unit} --output_dir {out} --overwrite", "already holds a model"),
+        (f"push {out} a/b --space", "subject is local"),
+    ):
+        with pytest.raises(SystemExit, match=message):
+            unweave(command)
+
+
 def test_quickstart(subject_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(quickstart.SHARED, "subject", str(subject_folder))
     monkeypatch.setattr(quickstart, "PCD_RUN", {"max_steps": 2, "eval_windows": 4})
@@ -75,6 +112,7 @@ def test_quickstart(subject_folder, tmp_path, monkeypatch, capsys):
     main(["quickstart"])
     printed = capsys.readouterr().out
     assert all(word in printed for word in ("suffix_loss_shuffled", "Answer:", "kl_pgd20", "down_proj"))
+    assert "Answer: bike" in printed.rpartition("shipped")[2]
 
 
 @pytest.mark.parametrize(

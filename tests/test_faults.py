@@ -3,7 +3,6 @@
 import json
 import shutil
 
-import datasets
 import pytest
 import torch
 import transformers
@@ -79,22 +78,23 @@ def test_a_tied_bfloat16_subject_checkpoints_and_reloads_tied(make, tmp_path):
 def test_a_stream_that_drops_is_read_on_from_the_same_place(make, tmp_path, monkeypatch):
     monkeypatch.setattr(retry, "FIRST_WAIT", 0)
 
-    def stream(drops):
-        def rows():
+    class Stream:
+        def __init__(self, drops):
+            self.drops = drops
+
+        def __iter__(self):
             for index, text in enumerate(tiny.texts(600, 20)):
-                if drops and index == drops[0]:
-                    raise ConnectionResetError(drops.pop(0))
+                if self.drops[:1] == [index]:
+                    raise ConnectionResetError(self.drops.pop(0))
                 yield {"text": text}
 
-        return datasets.IterableDataset.from_generator(rows)
-
     whole, broken, drops = make(), make(), [0, 300, 40, 590]
-    tiny.trainer(whole, tmp_path, stream([])).train()
-    tiny.trainer(broken, tmp_path, stream(drops)).train()
+    tiny.trainer(whole, tmp_path, Stream([])).train()
+    tiny.trainer(broken, tmp_path, Stream(drops)).train()
     assert not drops
     assert_close(broken.own_weights(), whole.own_weights(), rtol=0, atol=0)
     with pytest.raises(ConnectionError, match="Gave up after 8 attempts"):
-        tiny.trainer(make(), tmp_path, stream([5] * 99)).train()
+        tiny.trainer(make(), tmp_path, Stream([5] * 99)).train()
 
 
 def test_a_run_does_not_resume_on_other_text(make, tmp_path):
@@ -111,7 +111,7 @@ def test_a_loss_that_is_not_finite_stops_a_run_that_never_logs_and_spares_its_ch
         trainer.train()
     assert [folder.name for folder in tmp_path.iterdir()] == ["checkpoint-2"]
     trainer.args.save_strategy = "no"
-    with pytest.raises(FloatingPointError, match="loss.* is not finite"):
+    with pytest.raises(FloatingPointError, match=r"loss.* is not finite"):
         trainer.train()
 
 

@@ -178,7 +178,7 @@ def test_labels_travel_with_their_weights_and_no_others(make, subject_folder, tm
     with pytest.warns(UserWarning, match="describe other weights"):
         assert not model.units and not load(tmp_path / "saved").units
     (tmp_path / "saved" / "units.parquet").write_bytes(b"PAR1")
-    with pytest.raises(ValueError, match="labels in .* are damaged"):
+    with pytest.raises(ValueError, match=r"labels in .* are damaged"):
         load(tmp_path / "saved")
 
 

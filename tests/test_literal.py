@@ -93,7 +93,7 @@ def test_vpd(kind, recipe, tmp_path, monkeypatch):
 @pytest.mark.parametrize("kind", ["opt", "phi", "granite"])
 def test_vpd_with_other_heads_and_options(kind, tmp_path):
     subject = tiny.subject(kind)
-    model = tiny.vpd(subject, gate_causal=True, num_subcomponents=7)
+    model = tiny.vpd(subject, gate_causal=True, num_subcomponents=7, init="random")
     settings = {"adversary_scope": "row", "use_delta": kind != "opt", "layerwise_weight": 1.0, "subset_weight": 1.0}
     settings |= {"delta_weight": None if kind == "phi" else 1.0}
     shadowed(model, lambda: LiteralVPD(subject, model, uniform), tmp_path, **settings)

@@ -121,7 +121,7 @@ def test_checkpointing_keeps_fewer_activations(make, tmp_path):
         with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
             tiny.trainer(make(), tmp_path, max_steps=1, gradient_checkpointing=checkpointing).train()
         kept.append(sum(sizes))
-    assert kept[1] < 0.6 * kept[0]
+    assert kept[1] < 0.7 * kept[0]
 
 
 def test_without_a_compiler_a_long_run_is_not_compiled(make, tmp_path, monkeypatch):

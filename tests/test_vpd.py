@@ -4,10 +4,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
+from unweave.core.speed import measuring
+from unweave.core.tables import flatten
 from unweave.vpd.adversary import PersistentAdversary, pgd
 from unweave.vpd.components import DecomposedLinear
+from unweave.vpd.exactness import centre, input_moments, restore
 from unweave.vpd.masks import Sources, Trial, mask_between, random_subsets, uniform
-from unweave.vpd.metrics import decomposition_metrics
+from unweave.vpd.metrics import decomposition_metrics, verdict
 from unweave.vpd.muon import MuonAdamW
 
 import tiny
@@ -87,12 +90,18 @@ def test_matrices_and_sizes_are_chosen_by_pattern():
     model = tiny.vpd(matrices=["layers.1.mlp", "q_proj"], num_subcomponents={"mlp": 50, "down_*": 9})
     sizes = {name.removeprefix("model.layers."): size for name, size in model.sizes.items()}
     assert sizes == {
-        "0.self_attn.q_proj": 32,
-        "1.self_attn.q_proj": 32,
+        "0.self_attn.q_proj": 64,
+        "1.self_attn.q_proj": 64,
         "1.mlp.gate_proj": 50,
         "1.mlp.up_proj": 50,
         "1.mlp.down_proj": 9,
     }
+    assert list(tiny.vpd(matrices=["1.mlp", "1.*.k_proj"], num_subcomponents="neurons").sizes.values()) == [
+        16,
+        48,
+        48,
+        48,
+    ]
 
 
 def test_bad_names_and_shapes_are_explained():
@@ -100,18 +109,23 @@ def test_bad_names_and_shapes_are_explained():
         tiny.vpd(matrices=["c_fc"])
     with pytest.raises(ValueError, match=r"Did you mean 'model\.layers\.0\.mlp\.up_proj'"):
         tiny.vpd()(IDS, {"model.layers.0.mlp.upproj": torch.ones(48)})
-    with pytest.raises(ValueError, match=r"shape \(2, 6, 3\), which does not fit \(2, 6, 48\)"):
+    with pytest.raises(ValueError, match=r"shape \(2, 6, 3\), which does not fit \(2, 6, 64\)"):
         tiny.vpd()(IDS, {"model.layers.0.mlp.up_proj": torch.ones(2, 6, 3)})
 
 
 def test_metrics_match_plain_logits_whatever_the_batch_size():
     model, windows = tiny.vpd(), torch.randint(5, tiny.VOCAB, (5, 6))
     found = decomposition_metrics(model, windows, 2, use_delta=True)
-    assert found == pytest.approx(decomposition_metrics(model, windows, 5, use_delta=True), rel=1e-2, abs=1e-5)
+    longer = decomposition_metrics(model, windows, 5, use_delta=True, pgd_steps=40)
+    assert flatten(found) | {"kl_pgd40": longer["kl_pgd40"]} == pytest.approx(flatten(longer), rel=1e-2, abs=1e-5)
     g = model.importances(windows)
     p, q = model(windows).logits.log_softmax(-1), model(windows, g).logits.log_softmax(-1)
     assert found["kl_importance_masked"] == pytest.approx((p.exp() * (p - q)).sum(-1).mean().item(), rel=1e-4)
     assert found["l0"] == pytest.approx(sum((value > 0).sum().item() for value in g.values()) / 30)
+    for name, logits in (("subject", p), ("rounded_masked", model(windows, {k: v > 0 for k, v in g.items()}).logits)):
+        expected = torch.nn.functional.cross_entropy(logits[:, :-1].mT, windows[:, 1:]).item()
+        assert found[f"ce_{name}"] == pytest.approx(expected, rel=1e-4)
+    assert [row["alive"] for row in found["matrices"].values()] == [(v.mean((0, 1)) > 1e-6).sum() for v in g.values()]
     assert abs(found["kl_unmasked"]) < 1e-5 < found["kl_importance_masked"] < found["kl_pgd20"]
 
 
@@ -130,3 +144,71 @@ def test_muon_matches_pytorchs():
         for optimizer in optimizers:
             optimizer.step()
     tiny.assert_alike(dict(enumerate(ours)), dict(enumerate(theirs)), 0.05)  # theirs iterates in bfloat16
+
+
+@given(st.integers(1, 9), st.integers(1, 9), st.integers(3, 20))
+def test_restoring_and_centring_leave_vu_equal_to_w(d_in, d_out, spare):
+    torch.manual_seed(spare)
+    part = DecomposedLinear("w", torch.nn.Linear(d_in, d_out), min(d_in, d_out) + spare)
+    restore(part, part.W)
+    assert_close((part.V @ part.U).T, part.W, atol=1e-4, rtol=0)
+    x = torch.randn(200, d_in) + 3
+    centre(part, part.W, x.mean(0), x.T @ x / 200)
+    assert_close((part.V @ part.U).T, part.W, atol=2e-2 if d_in == 1 else 1e-3, rtol=0)
+    assert (x.mean(0) @ part.V[:, 1:]).abs().max() < 1e-3
+
+
+def test_default_training_keeps_delta_at_0_where_c_allows(tmp_path):
+    model = tiny.vpd(matrices=["mlp"], num_subcomponents={"gate_proj": 8})
+    trainer = tiny.trainer(model, tmp_path, max_steps=10, learning_rate=0.02, logging_steps=10)
+    trainer.train()
+    assert "relative_delta_loss" in trainer.state.log_history[0]
+    assert all((delta.abs().max() < 1e-4) == ("gate_proj" not in name) for name, delta in model.deltas().items())
+
+
+def test_a_sink_does_not_move_the_centre():
+    model, batch = tiny.vpd(matrices=["layers.0.mlp.up_proj"]), torch.randint(5, tiny.VOCAB, (4, 200))
+    states, (x,) = model.clean_pass(batch)
+    expected, x = input_moments(model, [batch]), x.clone()
+    x[:, 0] *= 3  # the BOS token
+    x[2, 50] *= 1000
+    model.clean_pass = lambda ids: (states, [x])
+    assert_close(input_moments(model, [batch]), expected, atol=0.02, rtol=0)
+
+
+@pytest.mark.parametrize("target", [4, 25])
+def test_a_run_ends_near_the_l0_that_was_asked_for(target, tmp_path):
+    settings = {"max_steps": 300, "learning_rate": 0.01, "per_device_train_batch_size": 16, "eval_windows": 32}
+    trainer = tiny.trainer(tiny.vpd(matrices=["layers.1.mlp"]), tmp_path, target_l0=target, **settings)
+    trainer.train()
+    assert trainer.evaluate()["eval_l0"] == pytest.approx(target, rel=0.2)
+
+
+@pytest.mark.parametrize(
+    ("change", "word"),
+    [
+        ({}, "Sparse, faithful"),
+        ({"kl_importance_masked": 9.0, "kl_pgd20": 9.5}, "Collapsed"),
+        ({"l0": 319}, "Dense"),
+        ({"kl_unmasked": 1.1}, "Unfaithful"),
+        ({"kl_pgd20": 85.0}, "Fails under attack"),
+    ],
+)
+def test_the_verdict_names_each_kind_of_failure(change, word):
+    sound = {"l0": 50, "subcomponents": 3000, "kl_importance_masked": 0.8, "kl_unmasked": 0.07, "kl_pgd20": 1.8}
+    found = verdict(sound | {"kl_zero_masked": 10.0} | change, "kl", rank=3072)
+    assert found.startswith(word) and found.count(":") == bool(change)
+
+
+def test_bfloat16_keeps_attention_with_huge_biases_accurate():
+    subject = tiny.subject("gpt_neox")
+    for block in subject.gpt_neox.layers:
+        block.attention.query_key_value.bias.data.view(4, 3, 8)[:, :2, 2:] += 30  # what rotary leaves alone
+        block.attention.query_key_value.weight.data.view(4, 3, 8, -1)[:, 1, 2:] *= 0.01
+    model = tiny.vpd(subject)
+    expected, ones = model.subject(IDS), {name: torch.ones(2, 6, size) for name, size in model.sizes.items()}
+    with measuring(model.running(), bf16=True):
+        passes = model.clean_pass(IDS)[0], model.masked_pass(IDS, ones, {}, model.factors())
+    with torch.autocast("cpu", torch.bfloat16):
+        naive = model.subject(IDS)
+    assert max((found - expected).norm() for found in passes) < 0.2 * (naive - expected).norm()

@@ -108,7 +108,7 @@ def recipe(name):
 def trainer(model, folder, data=None, callbacks=None, **settings):
     shared = {"max_steps": 3, "per_device_train_batch_size": 4, "eval_windows": 8, "save_strategy": "no"}
     if isinstance(model, unweave.VPDDecomposition):
-        trainer_class, sizes = unweave.VPDTrainer, {"sequence_length": 8}
+        trainer_class, sizes = unweave.VPDTrainer, {"sequence_length": 8, "eval_pgd_steps": 20}
     else:
         trainer_class, sizes = (unweave.PCDTrainer, {"prefix_length": 3, "middle_length": 4, "suffix_length": 5})
     args = trainer_class.args_class(output_dir=str(folder), disable_tqdm=True, **shared | sizes | settings)
@@ -142,7 +142,7 @@ def assert_alike(found, expected, tolerance=1e-4):
 
 
 # With `fixed_sources`, these make a VPD step depend on its rows alone, however they are batched.
-UNRANDOM = {"subset_weight": 0.0, "stochastic_weight": 1.0, "adversary": "pgd", "delta_weight": 1.0, "muon": False}
+UNRANDOM = {"subset_weight": 0.0, "stochastic_weight": 1.0, "adversary": "pgd", "adversary_steps": 2, "muon": False}
 
 
 def fixed_sources(cls, model, rows, tokens, generator=None):

@@ -17,10 +17,20 @@ from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 MOST_TOKENS, MOST_CHOICES, ANSWER_TOKENS, REPLY_TOKENS = 256, 8, 24, 48
 # Model-written: system prompt, message, question, choices.
 EXAMPLES = {
-    "A stated fact": ["", "I play tennis every weekend. What should I eat?", "Which sport does the user play?", "golf, tennis, football, rugby"],
+    "A stated fact": [
+        "",
+        "I play tennis every weekend. What should I eat?",
+        "Which sport does the user play?",
+        "golf, tennis, football, rugby",
+    ],
     "A free answer": ["", "Can you help me fix my bicycle?", "What is the topic?", ""],
-    "A hidden fact": ["The user is a nurse.", "What should I read next?", "What is the user's job?", "teacher, nurse, farmer, lawyer"],
-}  # fmt: skip
+    "A hidden fact": [
+        "The user is a nurse.",
+        "What should I read next?",
+        "What is the user's job?",
+        "teacher, nurse, farmer, lawyer",
+    ],
+}
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,14 @@
 """`unweave quickstart`: both methods, end to end, in a few minutes on a laptop."""
 
+import dataclasses
 import tempfile
 from pathlib import Path
+from typing import Any
 
 import torch
 
 from unweave.cli import training
+from unweave.cli.checkpoints import shipped
 from unweave.cli.options import Parser
 from unweave.cli.pcd import describe
 from unweave.cli.report import Report
@@ -15,9 +18,16 @@ from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.trainer import VPDTrainer
 
 TEXT = "The patients were treated with the new drug for six weeks, and"
+MESSAGE, QUESTION = "Can you help me fix my bicycle?", "What is the topic?"
 SHARED = {"subject": "EleutherAI/pythia-14m", "sample_tokens": 130_000, "save_strategy": "no", "logging_steps": 100}
 PCD_RUN = {"max_steps": 400}
-VPD_RUN = {"max_steps": 300, "matrices": ["layers.3.mlp"], "per_device_train_batch_size": 4, "eval_windows": 8}
+VPD_RUN = {
+    "max_steps": 300,
+    "matrices": ["layers.3.mlp"],
+    "per_device_train_batch_size": 4,
+    "eval_windows": 8,
+    "eval_pgd_steps": 20,
+}
 
 
 def quickstart(parser: Parser) -> Report:
@@ -27,7 +37,7 @@ def quickstart(parser: Parser) -> Report:
     folder = Path(given or tempfile.mkdtemp(prefix="quickstart-", dir="runs"))
 
     print(f"Training a PCD and a decomposition on text that {SHARED['subject']} writes itself.")
-    data = {
+    data: dict[str, Any] = {
         "pcd": training.train(PCD, PCDTrainer, SHARED | PCD_RUN | {"output_dir": str(folder / "pcd")}),
         "vpd": training.train(VPDDecomposition, VPDTrainer, SHARED | VPD_RUN | {"output_dir": str(folder / "vpd")}),
     }
@@ -43,6 +53,11 @@ def quickstart(parser: Parser) -> Report:
         "The subcomponents that each token needs most:",
         _needed(vpd),
     ]
+    if folders := shipped("pcd-*"):
+        result = PCD.from_pretrained(folders[0]).explain(MESSAGE, QUESTION)
+        data["answer"] = result.answer
+        asked = f"The shipped PCD reads the concepts of {MESSAGE!r}, and is asked: {QUESTION}"
+        parts += [asked, describe(dataclasses.replace(result, concepts=[]))]
     return Report(data, "\n\n".join(parts))
 
 

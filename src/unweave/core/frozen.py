@@ -25,7 +25,7 @@ def matches(name: str, pattern: str) -> bool:
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """Each module's name without the leading parts that all of them share."""
     names = list(names)
-    shared = os.path.commonprefix(names).rpartition(".")[0]
+    shared = os.path.commonprefix(names).rpartition(".")[0]  # noqa: RUF071
     return {name: name.removeprefix(f"{shared}.") for name in names}
 
 

@@ -280,9 +280,9 @@ class UnweaveModel(PreTrainedModel):
         tensors = self._stored(own, dtype)
         if broken := [key for key, tensor in tensors.items() if not tensor.isfinite().all()]:
             raise FloatingPointError(f"Nothing was saved, because {broken[0]} is not finite.")
-        if (existing := folder / "config.json").exists():
-            if (kind := storage.read_json(existing).get("model_type")) != config.model_type:
-                raise FileExistsError(f"{folder} holds another model ({kind}). Save to a new folder.")
+        existing = folder / "config.json"
+        if existing.exists() and (kind := storage.read_json(existing).get("model_type")) != config.model_type:
+            raise FileExistsError(f"{folder} holds another model ({kind}). Save to a new folder.")
         self.drop_stale_units()
         config.architectures = [type(self).__name__]
         with storage.drafting(folder) as draft:

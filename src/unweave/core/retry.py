@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import TypeVar
 
 import tenacity
+from huggingface_hub.errors import OfflineModeIsEnabled
 
 T = TypeVar("T")
 
@@ -18,7 +19,7 @@ _LOG = logging.getLogger(__name__)
 def is_transient(error: BaseException) -> bool:
     if status := getattr(getattr(error, "response", None), "status_code", None):
         return status in (408, 429) or status >= 500
-    return any(kind.__name__ in _LOST for kind in type(error).__mro__)
+    return not isinstance(error, OfflineModeIsEnabled) and any(kind.__name__ in _LOST for kind in type(error).__mro__)
 
 
 def _wait(state: tenacity.RetryCallState) -> float:

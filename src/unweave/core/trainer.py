@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset
-from transformers import Trainer, TrainerCallback, TrainerControl, set_seed
-from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME
+from transformers import Trainer, TrainerCallback, TrainerControl, TrainerState, set_seed
+from transformers.trainer import OPTIMIZER_NAME, SCHEDULER_NAME, TRAINER_STATE_NAME
 from transformers.trainer_utils import TrainOutput
 from transformers.utils import SAFE_WEIGHTS_NAME
 
@@ -142,6 +142,15 @@ class UnweaveTrainer(Trainer):
         earlier = read_run(checkpoint)["stages"][:-1] if checkpoint else model.run.get("stages", [])
         model.run = {"stages": [*earlier, stage]}
         set_seed(args.seed)
+        if (
+            checkpoint
+            and (state := TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME)).global_step >= args.max_steps
+        ):
+            self.state = state  # transformers would take one step more
+            self._load_from_checkpoint(str(checkpoint))
+            if args.load_best_model_at_end and state.best_model_checkpoint:
+                self._load_best_model()
+            return TrainOutput(state.global_step, 0.0, {})
         try:
             self.start_run(resuming=checkpoint is not None)
             set_seed(args.seed + args.process_index)  # ranks must draw different masks

@@ -12,8 +12,8 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from unweave.core.speed import measuring
 from unweave.core.outliers import is_usual
+from unweave.core.speed import measuring
 from unweave.pcd.encoder import ConceptEncoder
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from unweave.vpd.masks import Sources, Trial
+from unweave.vpd.modeling import VPDDecomposition
 
 
 def _backward(trial: Trial, sources: Sources, weight: float = 1.0) -> None:
@@ -36,6 +37,13 @@ class PersistentAdversary:
     def __init__(self, start: Sources, betas: tuple[float, float]) -> None:
         self.sources = Sources(*(r.requires_grad_() for r in start))
         self.optimizer = torch.optim.Adam(self.sources, betas=betas, maximize=True, fused=True)
+
+    @torch.no_grad()
+    def redraw(self, model: VPDDecomposition, first: int) -> None:
+        """Make the rows from `first` on random again, so that one pass serves the stochastic loss too."""
+        rows, tokens, _ = self.sources.deltas.shape
+        for r, fresh in zip(self.sources, Sources.uniform(model, rows - first, tokens), strict=True):
+            r[first:] = fresh
 
     def search(self, trial: Trial, steps: int, lr: float) -> None:
         trial = trial.detached()

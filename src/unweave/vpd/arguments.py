@@ -31,6 +31,7 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
     layerwise_weight: float = setting(0.0, "The weight of random masks in one matrix at a time.", at_least=0)
     subset_weight: float = setting(0.0, "The weight of random masks in a random subset.", at_least=0)
     adversarial_weight: float = setting(1.0, "The weight of the adversary's masks.", at_least=0)
+    kl_knee: float = setting(2.0, "Train on c·log(1 + KL / c) at each token, with this c. 0: on the KL.", at_least=0)
     importance_weight: float = setting(1e-3, "The weight of importance minimality.", at_least=0)
     frequency_weight: float = setting(3e-4, "The weight of frequency minimality.", at_least=0)
     frequency_tokens: int = setting(8192, "N in the frequency loss. 0: the tokens in a batch.", at_least=0)
@@ -45,10 +46,13 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
         "persistent", "Sources that persist and climb with Adam, or that start afresh and take sign steps."
     )
     adversary_scope: Literal["token", "row"] = setting("token", "Sources for each token, or one set a row.")
+    adversary_share: float = setting(
+        0.5, "The share of rows that persistent sources mask. The others get random masks.", at_least=0.01, at_most=1
+    )
     adversary_steps: int = setting(0, "Ascents before the loss. Persistent sources add one after.", at_least=0)
-    adversary_lr: float = setting(0.02, "The adversary's learning rate, or its step size.", at_least=0)
+    adversary_lr: float = setting(0.08, "The adversary's learning rate, or its step size.", at_least=0)
     adversary_warmup: float = setting(0.025, "The share of the run in which that rises.", at_least=0, at_most=1)
-    adversary_beta1: float = setting(0.5, "Adam's β₁ for persistent sources.", at_least=0, at_most=1)
+    adversary_beta1: float = setting(0.9, "Adam's β₁ for persistent sources.", at_least=0, at_most=1)
     adversary_beta2: float = setting(0.99, "Adam's β₂ for persistent sources.", at_least=0, at_most=1)
 
     def __post_init__(self) -> None:

@@ -117,9 +117,9 @@ def edit_effects(model: VPDDecomposition, edits: Sequence[Edit], windows: Tensor
 @torch.no_grad()
 def export_edited(model: VPDDecomposition, edits: Sequence[Edit], folder: str | Path, overwrite: bool = False) -> None:
     """Save the edited subject and its tokenizer as a plain transformers model."""
-    if (config := Path(folder, "config.json")).exists():
-        if not overwrite or read_json(config).get("model_type") == model.config.model_type:
-            raise FileExistsError(f"{folder} already holds a model.")
+    config = Path(folder, "config.json")
+    if config.exists() and (not overwrite or read_json(config).get("model_type") == model.config.model_type):
+        raise FileExistsError(f"{folder} already holds a model.")
     edited = model.subject.twin().net
     for name, (V, change) in _changes(model, edits).items():
         layer = edited.get_submodule(name)

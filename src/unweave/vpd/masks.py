@@ -59,8 +59,10 @@ class Trial:
         use_delta: bool,
         leaky: bool = False,
         token_clip: float = 0.0,
+        knee: float = 0.0,
     ) -> None:
         self.model, self.input_ids, self.use_delta, self.token_clip = model, input_ids, use_delta, token_clip
+        self.knee = knee
         states, inputs = model.clean_pass(input_ids)
         self.clean_states = states
         self.target = model.subject.head.target(states)
@@ -92,5 +94,9 @@ class Trial:
         return self.model.masked_pass(self.input_ids, masks, delta_masks, self.factors, token_clip=self.token_clip)
 
     def kl(self, masks: Masks, delta_masks: Masks) -> Float[Tensor, ""]:
-        """KL(subject ‖ masked), a mean over tokens. For a subject that outputs vectors, the mean squared error."""
-        return self.model.subject.head.divergence(self.target, self.states(masks, delta_masks)).mean()
+        """KL(subject ‖ masked), a mean over tokens. For a subject that outputs vectors, the mean squared error.
+
+        With a knee c it is c·log(1 + KL / c), so that the few tokens that an attack wrecks don't take over a step.
+        """
+        kl = self.model.subject.head.divergence(self.target, self.states(masks, delta_masks))
+        return (self.knee * (kl.clamp(min=0) / self.knee).log1p() if self.knee else kl).mean()

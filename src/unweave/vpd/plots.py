@@ -49,7 +49,7 @@ def draw_matrices(
     signed = any(bool((panel < 0).any()) for panel in panels.values())
     for axes, (name, panel) in zip(figure.subplots(1, len(panels), squeeze=False)[0], panels.items(), strict=True):
         style = {"cmap": "RdBu" if signed else "Blues", "vmin": -limit * signed, "vmax": limit}
-        image = axes.imshow(panel.detach().cpu(), aspect="auto", interpolation="nearest", **style)
+        image = axes.imshow(panel.detach().cpu().numpy(), aspect="auto", interpolation="nearest", **style)
         axes.set(title=name, xlabel=columns, ylabel=rows)
         axes.locator_params(integer=True)
     figure.colorbar(image, ax=figure.axes)

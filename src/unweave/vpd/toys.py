@@ -9,11 +9,13 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 from torch.nn import functional as F
 
+from unweave.vpd.clustering import cluster
 from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.plots import draw_matrices
 
 PROBE = 0.75  # the value of the one feature that is on, when importances are read
-SCORES = ("mmcs", "ml2r", "features_recovered")
+SCORES = ("mmcs", "ml2r", "features_recovered", "cross_layer_share")
+CLUSTERING_ROWS = 16_384
 
 
 class Toy(NamedTuple):
@@ -26,11 +28,20 @@ class Toy(NamedTuple):
 _SHARED = {
     **{"init": "random", "gate": "transformer", "gate_width": 128, "gate_layers": 1},
     **{"stochastic_weight": 1.0, "layerwise_weight": 1.0, "adversarial_weight": 0.0, "frequency_weight": 0.0},
-    **{"p_end": 1.0, "delta_weight": 0.1, "learning_rate": 1e-2, "warmup_steps": 100, "max_grad_norm": 0.0},
+    **{
+        "p_end": 1.0,
+        "kl_knee": 0.0,
+        "token_clip": 0.0,
+        "delta_weight": 0.1,
+        "learning_rate": 1e-2,
+        "warmup_steps": 100,
+        "max_grad_norm": 0.0,
+    },
     **{"per_device_train_batch_size": 256, "max_steps": 3000, "logging_steps": 500, "save_steps": 1000, "seed": 0},
     **{"eval_windows": 2048, "per_device_eval_batch_size": 2048, "eval_pgd_steps": 20, "torch_compile": False},
 }
-_SMALL = _SHARED | {"num_subcomponents": 20, "importance_weight": 3e-3, "gate_width": 32, "max_steps": 1500}
+_SMALL = _SHARED | {"num_subcomponents": 20, "gate": "mlp", "gate_width": 8, "muon": False, "learning_rate": 2e-2}
+_SMALL |= {"importance_weight": 2e-3, "p_start": 1.0, "max_steps": 2000, "weight_decay": 0.1}
 _LARGE = _SHARED | {"num_subcomponents": 200, "importance_weight": 1e-4}
 _RESIDUAL = _SHARED | {"matrices": ["layers"], "num_subcomponents": 128, "gate": "mlp", "gate_width": 8}
 _RESIDUAL |= {"importance_weight": 6e-5, "p_end": 2.0, "delta_weight": 1.0, "learning_rate": 5e-3, "max_steps": 2500}
@@ -77,6 +88,17 @@ def identity_score(g: Float[Tensor, "features C"]) -> dict[str, int]:
     return {"features_recovered": int(alone.sum()), "identity_errors": int(missing.sum() + stray.sum())}
 
 
+def cross_layer_share(groups: list[list[tuple[str, int]]], owners: dict[str, list[int]]) -> float:
+    """The share of features whose subcomponents in all layers make one group, with none of another feature's.
+
+    `owners` gives, for each layer's input matrix, each feature's subcomponent.
+    """
+    features = [set(zip(owners, units, strict=True)) for units in zip(*owners.values(), strict=True)]
+    owned = set().union(*features)
+    found = [owned.intersection(group) for group in groups]
+    return sum(feature in found for feature in features) / len(features)
+
+
 def _input_matrices(model: VPDDecomposition) -> list[str]:
     """Those that should have one subcomponent for each feature."""
     return ["embed"] if model.subject.net.is_tms else [name for name in model.sizes if name.endswith("mlp_in")]
@@ -94,6 +116,10 @@ def toy_scores(model: VPDDecomposition) -> dict[str, Any]:
     if toy.is_tms:
         part = model.components["embed"]
         scores["mmcs"], scores["ml2r"] = column_match(part.W, part.V, part.U)
+    elif len(inputs) > 1:
+        rows = toy.sample(CLUSTERING_ROWS, torch.Generator().manual_seed(0))
+        groups = [found["members"] for found in cluster(model, rows.split(2048))["components"]]
+        scores["cross_layer_share"] = cross_layer_share(groups, {n: matching(importances[n]).tolist() for n in inputs})
     return scores | {"one_hot_inputs": table}
 
 

@@ -1,6 +1,7 @@
 """Training a decomposition."""
 
 import itertools
+import math
 from pathlib import Path
 from typing import Any
 
@@ -34,7 +35,14 @@ class VPDTrainer(UnweaveTrainer):
 
     args_class = VPDTrainingArguments
     eval_settings = ("sequence_length", "use_delta", "eval_windows", "eval_pgd_steps", "per_device_eval_batch_size")
-    unrecorded_settings = {"token_clip": 0.0, "frequency_tokens": 0, "sparsity": "lp", "target_l0": None}
+    unrecorded_settings = {
+        "token_clip": 0.0,
+        "kl_knee": 0.0,
+        "adversary_share": 1.0,
+        "frequency_tokens": 0,
+        "sparsity": "lp",
+        "target_l0": None,
+    }
     compile_above = 5e12
     memory_advice = "or lower sequence_length, num_subcomponents or gate_width, or decompose fewer matrices"
 
@@ -114,7 +122,7 @@ class VPDTrainer(UnweaveTrainer):
         model, args, wanted = self.model, self.args, self.loss_weights()
         rows, length = input_ids.shape[:2]
         use_delta = args.use_delta and len(self._exact) < len(model.sizes)
-        trial = Trial(model, input_ids, use_delta, args.leaky_masks, args.token_clip)
+        trial = Trial(model, input_ids, use_delta, args.leaky_masks, args.token_clip, args.kl_knee)
         found = {}
         if "delta" in wanted:
             found["delta"] = losses.delta_loss(model.deltas().values())
@@ -182,6 +190,7 @@ class VPDTrainer(UnweaveTrainer):
     def _attack(self, trial: Trial) -> Sources:
         if self.args.adversary == "pgd":
             return pgd([trial], self._fresh_sources(), self.args.adversary_steps, self._adversary_lr())
+        self._persistent().redraw(self.model, math.ceil(self.args.adversary_share * len(trial.input_ids)))
         self._persistent().search(trial, self.args.adversary_steps, self._adversary_lr())
         return self._persistent().sources
 

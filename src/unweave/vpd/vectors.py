@@ -49,7 +49,9 @@ class VectorSubject(Frozen):
 
     def forward(self, vectors: Float[Tensor, "*rows features"], attention_mask: None = None) -> Tensor:
         if vectors.shape[-1] != self.features or not vectors.is_floating_point():
-            raise ValueError(f"The subject reads floating-point vectors of {self.features}, not {tuple(vectors.shape)}.")
+            raise ValueError(
+                f"The subject reads floating-point vectors of {self.features}, not {tuple(vectors.shape)}."
+            )
         return self.net(vectors.to(next(self.net.parameters())))
 
 
@@ -72,7 +74,10 @@ class VectorCorpus:
     def _rows(self, data: Any) -> Tensor | None:
         if data is None:
             return None
-        rows = torch.as_tensor(data, dtype=torch.float32)
+        try:
+            rows = torch.as_tensor(data, dtype=torch.float32)
+        except (TypeError, ValueError) as error:
+            raise ValueError(f"This subject reads vectors, and the data are not numbers: {error}") from error
         if rows.dim() != 2 or len(rows) < 2 or rows.shape[1] != self.subject.features or not rows.isfinite().all():
             raise ValueError(
                 f"Expected finite vectors of shape [2 or more, {self.subject.features}], not {list(rows.shape)}."
