@@ -13,6 +13,7 @@ from unweave.core import sampling
 from unweave.core.arguments import DataArguments
 from unweave.core.corpus import Corpus, Windows
 from unweave.core.files import PASSAGE
+from unweave.core.generation import _draw
 
 import tiny
 
@@ -123,6 +124,14 @@ def test_a_given_held_out_set_is_used_whole(model):
 def test_padding_in_token_ids_is_dropped(model):
     padded = [{"input_ids": [1, 1, *range(i, i + 8)], "attention_mask": [0, 0] + [1] * 8} for i in range(5, 30)]
     assert rows(corpus(model, padded)) == rows(corpus(model, torch.arange(5, 30)[:, None] + torch.arange(8)))
+
+
+def test_draws_follow_the_distribution_and_survive_rounding():
+    logits = torch.full((4000, 700), -torch.inf)
+    logits[:, [3, 300, 699]] = torch.tensor([0.2, 0.5, 0.3]).log()
+    drawn, again = (_draw(x, torch.Generator().manual_seed(0), None) for x in (logits, logits * (1 + 1e-5)))
+    assert drawn.bincount()[[3, 300, 699]].tolist() == pytest.approx([800, 2000, 1200], abs=100)
+    assert torch.equal(drawn, again)
 
 
 def test_the_subject_samples_a_corpus_once(model, monkeypatch):

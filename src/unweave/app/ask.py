@@ -8,7 +8,7 @@ import gradio as gr
 import torch
 
 from unweave.app import markup
-from unweave.app.guards import checked, explained, textbox
+from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, section, tag
 from unweave.core.generation import Prefill
 from unweave.pcd.explain import SITE, TokenConcepts
@@ -19,9 +19,9 @@ MOST_TOKENS, MOST_CHOICES, ANSWER_TOKENS, REPLY_TOKENS = 256, 8, 24, 48
 EXAMPLES = {
     "A stated fact": [
         "",
-        "I play tennis every weekend. What should I eat?",
-        "Which sport does the user play?",
-        "golf, tennis, football, rugby",
+        "I live in Paris. What should I do today?",
+        "Where does the user live?",
+        "Tokyo, Cairo, Paris, Lima",
     ],
     "A free answer": ["", "Can you help me fix my bicycle?", "What is the topic?", ""],
     "A hidden fact": [
@@ -52,7 +52,7 @@ class AskTab:
     def build(self) -> None:
         gr.Markdown(
             "The subject reads your message. A decoder then answers your question from the subject's **concepts "
-            "alone**: it never sees the text. Trust an answer only where it differs from the control."
+            "alone**: it never sees the text. The control shows what it would say with no concepts."
         )
         visit, first = gr.State(Visit()), next(iter(EXAMPLES.values()))
         with gr.Row():
@@ -70,12 +70,12 @@ class AskTab:
             with gr.Column(scale=3, min_width=300):
                 answer = markup.panel("answer", hint("Press Ask, or choose an example."))
                 tokens, concepts, reply = map(markup.panel, ("read-tokens", "concepts", "reply"))
-        shown, quiet = [visit, tokens, concepts], {"show_progress": "hidden", "api_visibility": "private"}
+        shown = [visit, tokens, concepts]
         starts = [button.click, examples.load_input_event.then, *(box.submit for box in boxes)]
         for start in starts:
-            start(self.ask, [visit, *boxes], [*shown, answer, reply], **quiet)
-        tokens.click(self.pick_token, visit, shown, **quiet)
-        concepts.click(self.switch, visit, [*shown, answer], **quiet)
+            start(self.ask, [visit, *boxes], [*shown, answer, reply], **QUIET)
+        tokens.click(self.pick_token, visit, shown, **QUIET)
+        concepts.click(self.switch, visit, [*shown, answer], **QUIET)
 
     def _accuracy(self) -> str:
         groups = self.model.run.get("metrics", {}).get("groups", {})
@@ -119,15 +119,14 @@ class AskTab:
                 "div", tag("p", result.answer, kind="said answer"), markup.bars((result.probabilities or {}).items())
             )
 
-        options = {"max_new_tokens": ANSWER_TOKENS}
         if visit.choices:
             own = said(self.model.explain(*asked, visit.choices, ablate=off))
         else:
             own = tag("p", "", kind="said answer")
-            for text in self.model.stream(*asked, ablate=off, **options):
+            for text in self.model.stream(*asked, ablate=off, max_new_tokens=ANSWER_TOKENS):
                 yield visit, both(own := tag("p", text, kind="said answer"))
         yield visit, both(own)
-        control = self.model.explain(*asked, visit.choices, control=True, **options)
+        control = self.model.explain(*asked, visit.choices, control=True, max_new_tokens=ANSWER_TOKENS)
         if not visit.concepts:
             read = control.concepts
             words = [i for i, token in enumerate(read) if token.token.strip() in visit.messages[-1]["content"]]

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import gradio as gr
 
 from unweave.app import markup
-from unweave.app.guards import checked, explained, textbox
+from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, tag
 from unweave.core.modeling import UnweaveModel
 
@@ -22,9 +22,8 @@ class BrowseTab:
             name = gr.Radio(list(self.models), value=first, label="Model", min_width=300)
             query = textbox("Search", placeholder="A word, a matrix, or #123", min_width=300)
         results = markup.panel("units", self.search(first, ""))
-        quiet = {"show_progress": "hidden", "api_visibility": "private"}
-        gr.on([name.change, query.change], self.search, [name, query], results, trigger_mode="always_last", **quiet)
-        results.click(self.turn, [name, query], results, **quiet)
+        gr.on([name.change, query.change], self.search, [name, query], results, trigger_mode="always_last", **QUIET)
+        results.click(self.turn, [name, query], results, **QUIET)
 
     def turn(self, name: str, query: str, event: gr.EventData) -> str:
         return self.search(name, query, max(0, int(event.pick)))

@@ -8,7 +8,7 @@ import torch
 from markupsafe import Markup
 
 from unweave.app import markup
-from unweave.app.guards import checked, explained, textbox
+from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, section, tag
 from unweave.core.frozen import short_names
 from unweave.vpd import editing
@@ -16,7 +16,7 @@ from unweave.vpd.attribution import attribution_graph
 from unweave.vpd.drawing import graph_svg
 from unweave.vpd.modeling import VPDDecomposition
 
-MOST_TOKENS, PREDICTIONS, MOST_IN_ROW = 24, 5, 12
+MOST_TOKENS, PREDICTIONS, MOST_IN_ROW = 24, 5, 7
 EXAMPLES = ["The princess lost her", "for i in range(10", "He moved to the United"]
 
 
@@ -44,12 +44,12 @@ class DecomposeTab:
         tokens, predictions = markup.panel("text-tokens"), markup.panel("predictions")
         draw = gr.Button("Draw the graph for this token's prediction", elem_id="draw", visible=False)
         graph, parts = markup.panel("graph"), markup.panel("subcomponents")
-        shown, quiet = [visit, tokens, predictions, parts], {"show_progress": "hidden", "api_visibility": "private"}
+        shown = [visit, tokens, predictions, parts]
         for start in (button.click, text.submit, examples.load_input_event.then):
-            start(self.decompose, text, [*shown, graph, draw], **quiet)
-        tokens.click(self.pick_token, visit, [*shown, graph], **quiet)
-        parts.click(self.switch, visit, shown, **quiet)
-        draw.click(self.draw, visit, graph, **quiet)
+            start(self.decompose, text, [*shown, graph, draw], **QUIET)
+        tokens.click(self.pick_token, visit, [*shown, graph], **QUIET)
+        parts.click(self.switch, visit, shown, **QUIET)
+        draw.click(self.draw, visit, graph, **QUIET)
 
     def decompose(self, text: str) -> tuple[object, ...]:
         with explained():
@@ -99,7 +99,7 @@ class DecomposeTab:
             )
             for unit in units
         ]
-        more = hint(f"and {len(needed) - MOST_IN_ROW} more") if len(needed) > MOST_IN_ROW else ""
+        more = hint(f"and {len(needed) - MOST_IN_ROW} weaker") if len(needed) > MOST_IN_ROW else ""
         return tag("code", title) + tag("div", *switches or [hint("none")], more, kind="switches")
 
     def draw(self, visit: Visit) -> Iterator[str]:
@@ -108,9 +108,9 @@ class DecomposeTab:
             graph = attribution_graph(self.model, visit.ids[: visit.token + 1])
         p, kept = graph.probabilities, len(graph.nodes) - len(graph.tokens) - 1
         summary = (
-            f"{kept} of {graph.candidates} subcomponents are kept. The subject gives this token {p['subject']:.1%}. "
-            f"It keeps {p['attacked']:.1%} when an adversary ablates the others. Blue edges strengthen a node, and "
-            "red ones weaken it. Hover over a node for its name."
+            f"{kept} of {graph.candidates} subcomponents are kept. The subject gives this token a probability of "
+            f"{p['subject']:.2g}, and {p['attacked']:.2g} is left when an adversary ablates the others. Blue edges "
+            "strengthen a node, and red ones weaken it. Hover over a node for its name."
         )
         yield section(
             f"Why “{graph.token.strip()}”?", hint(summary), tag("div", Markup(graph_svg(graph)), kind="graph")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import gradio as gr
 from accelerate import PartialState
@@ -15,7 +16,10 @@ from unweave.core.modeling import UnweaveModel
 from unweave.methods import method_of
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 
-FONTS = {"font": ["system-ui", "sans-serif"], "font_mono": ["ui-monospace", "monospace"]}  # none is fetched
+FONTS: dict[str, Any] = {
+    "font": ["system-ui", "sans-serif"],
+    "font_mono": ["ui-monospace", "monospace"],
+}  # none is fetched
 
 
 def build(models: Mapping[str, UnweaveModel]) -> gr.Blocks:

@@ -8,6 +8,7 @@ import gradio as gr
 from markupsafe import escape
 
 MOST_CHARACTERS = 1000
+QUIET: dict[str, Any] = {"show_progress": "hidden", "api_visibility": "private"}  # for every event
 
 
 def checked(**texts: Any) -> None:

@@ -57,11 +57,11 @@ def switch(key: str, name: str, label: str | None, strength: float | None, off: 
         "button",
         tag("b", name),
         tag("span", visible(label or "")),
-        tag("small", "" if strength is None else f"{strength:.2f}"),
+        tag("small", "" if strength is None else f"{strength:.2f}" if strength >= 0.01 or not strength else "<0.01"),
         kind="switch",
         data_pick=key,
         aria_pressed=str(off).lower(),
-        title="Switch on" if off else "Switch off",
+        title=label and visible(label),
     )
 
 

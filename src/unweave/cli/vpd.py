@@ -136,12 +136,15 @@ def _parse_edit(kind: str, text: str) -> tuple[str, int, str]:
 def cluster(parser: Parser) -> Report:
     _analysis(parser, "Where to write components.json.")
     parser.add_argument("--alpha", type=float, default=clustering.ALPHA, help="Bits for each member. More merges less.")
+    parser.add_argument("--threshold", type=float, default=clustering.THRESHOLD, help="The least g that counts.")
     parser.add_argument("--tokens", type=int, default=65_536, help="Tokens to read. [65536]")
     values = parser.values()
     files, model = _outputs(values, "components.json"), training.load(VPDDecomposition, values)
     corpus, rows = _corpus(model, values)
     size = min(rows, max(1, 1024 // corpus.length))
-    found = clustering.cluster(model, itertools.islice(corpus.batches(size, 0), rows // size), values["alpha"])
+    found = clustering.cluster(
+        model, itertools.islice(corpus.batches(size, 0), rows // size), values["alpha"], values["threshold"]
+    )
     for file in files:
         file.write_text(json.dumps(found), encoding="utf-8")
     largest = {

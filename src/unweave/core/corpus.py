@@ -112,7 +112,7 @@ class Corpus:
     def record(self) -> dict[str, Any]:
         """What a run notes of its text: a checksum if it is finite, and whether it came with no name."""
         finite = not self.is_stream and not self.is_sampled
-        found: dict[str, Any] = {"text_checksum": zlib.crc32(self.train_windows.tokens)} if finite else {}
+        found: dict[str, Any] = {"text_checksum": zlib.crc32(self.train_windows.tokens.data)} if finite else {}
         return found | ({} if self.is_sampled or self.args.dataset else {"text": "given in memory"})
 
     def once(self, seed: int) -> Iterator[np.ndarray]:

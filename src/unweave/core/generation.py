@@ -42,13 +42,15 @@ class _ReservedLayer(DynamicLayer):
 
 
 def _draw(logits: Float[Tensor, "batch vocab"], generator: torch.Generator, top_k: int | None) -> Tensor:
-    if top_k is None:  # `multinomial` would draw a number for every token
-        totals = logits.float().softmax(-1).cumsum_(-1)
-        places = torch.rand(len(logits), 1, generator=generator).to(totals) * totals[:, -1:]
-        return torch.searchsorted(totals, places, right=True).squeeze(1).clamp(max=totals.shape[1] - 1)
+    def choose(weights: Tensor) -> Int[Tensor, "batch 1"]:
+        return torch.multinomial(weights.cpu(), 1, generator=generator).to(logits.device)
+
+    if top_k is None:  # a block of tokens, then one in it: `multinomial` draws a number for every entry
+        blocks = F.pad(logits.float().softmax(-1), (0, -logits.shape[1] % 256)).unflatten(1, (-1, 256))
+        block = choose(blocks.sum(-1))
+        return (256 * block + choose(blocks.take_along_dim(block[..., None], 1)[:, 0])).squeeze(1)
     top = logits.topk(min(top_k, logits.shape[-1]))
-    drawn = torch.multinomial(top.values.float().softmax(-1).cpu(), 1, generator=generator)
-    return top.indices.gather(1, drawn.to(logits.device)).squeeze(1)
+    return top.indices.gather(1, choose(top.values.float().softmax(-1))).squeeze(1)
 
 
 class Prefill:

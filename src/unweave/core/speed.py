@@ -163,8 +163,8 @@ class FastPath:
             if type(module) in (nn.Linear, Conv1D):
                 if late := has_large_bias(module):
                     swap(module, "forward", functools.partial(_bias_last, module))
-                for name, weight in [("weight", module.weight)] if late else list(module.named_parameters()):
-                    if not weight.requires_grad and weight.dtype == torch.float32:
+                for name, weight in list(module.named_parameters()):
+                    if not weight.requires_grad and weight.dtype == torch.float32 and not (late and name == "bias"):
                         if weight.data_ptr() not in cast:
                             cast[weight.data_ptr()] = nn.Parameter(weight.to(self.dtype), requires_grad=False)
                         swap(module, name, cast[weight.data_ptr()])

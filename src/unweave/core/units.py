@@ -17,7 +17,8 @@ import torch
 from torch import Tensor
 
 UNITS_NAME, EXAMPLES_NAME = "units.parquet", "examples.parquet"
-TRUSTED = 0.75  # the detection score from which a label is shown in place of the summary
+# A label is shown in place of the summary from this detection score on, if it leads its control by this margin.
+TRUSTED, MARGIN = 0.85, 0.2
 
 
 class Excerpt(NamedTuple):
@@ -44,7 +45,8 @@ class Unit:
     @property
     def name(self) -> str:
         """The LLM's label if it has proved itself, or else the summary."""
-        return self.label if self.label and (self.detection or 0) >= TRUSTED else self.summary
+        proved = (self.detection or 0) >= max(TRUSTED, (self.detection_shuffled or 0) + MARGIN)
+        return self.label if self.label and proved else self.summary
 
 
 def weights_digest(tensors: Mapping[str, Tensor]) -> str:

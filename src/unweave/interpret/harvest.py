@@ -113,12 +113,14 @@ class Harvest:
         chat = self.model.chat
         for index in self.counts.nonzero()[:, 0].tolist():
             shown, others = self.examples(index)
-            peaks = [_peak_text(chat, window) for window in shown + others]
+            peak = max(shown[0].activations)
+            strong = {w.ids: w for w in self.top.windows(index) + shown + others if max(w.activations) >= peak / 2}
+            peaks = [_peak_text(chat, window) for window in strong.values()]
+            site, id = self.names[index]
             rate = int(self.counts[index]) / self.tokens
             excerpts = [Excerpt(pieces_of(chat, w), [round(a, 2) for a in w.activations]) for w in shown]
             tokens = [token for token, _ in Counter(peaks).most_common(TYPICAL)]
-            peak = max(shown[0].activations)
-            yield index, Unit(*self.names[index], rate, peak, tokens, summarize(peaks, rate), examples=excerpts)
+            yield index, Unit(site, id, rate, peak, tokens, summarize(peaks, rate), examples=excerpts)
 
 
 def spread(windows: list[Window], count: int) -> list[Window]:
@@ -139,9 +141,9 @@ def _peak_text(chat: ChatFormat, window: Window) -> str:
 
 
 def summarize(peaks: list[str], rate: float) -> str:
-    """The tokens at which a unit peaks, as far as they are typical of it."""
+    """The tokens at which a unit peaks in its strong windows, as far as they are typical of it."""
     if rate > 0.5:
         return "most tokens"
     common = Counter(token.strip(" ") or "space" for token in peaks).most_common(4)
-    listed = ", ".join(token if token.isalnum() else f"“{visible(token)}”" for token, _ in common)
+    listed = ", ".join(token if token.isalnum() else f"“{visible(token[:8])}”" for token, _ in common)
     return listed if 2 * sum(count for _, count in common) > len(peaks) else f"varied: {listed}"

@@ -11,6 +11,11 @@ from unweave.interpret.harvest import Window, pieces_of, spread
 BEFORE, AFTER = 14, 4  # tokens that the LLM sees around a window's peak
 LONGEST_LABEL = 80
 LINEUP = 5
+# Two model-written examples show a small LLM the form of an answer.
+WORKED = {
+    "days of the week": ["we met on <<Tuesday>> at", "shut every <<Sunday>>.", "by <<Friday>>, she"],
+    'the word "near" before a place': ["a hut <<near>> the lake", "born <<near>> Oslo", "sat <<near>> the door"],
+}
 
 
 class Question(NamedTuple):
@@ -41,19 +46,13 @@ def excerpt(chat: ChatFormat, window: Window, centre: int, marks: Sequence[int] 
 
 
 def label_prompt(chat: ChatFormat, windows: list[Window]) -> list[dict[str, str]]:
-    """Two model-written examples show a small LLM the form of an answer."""
 
     def ask(lines: list[str]) -> dict[str, str]:
         task = "In a few words, what do the parts marked << >> have in common?"
         return {"role": "user", "content": "\n".join([*lines, task])}
 
-    return [
-        ask(["we met on <<Tuesday>> at", "shut every <<Sunday>>.", "by <<Friday>>, she"]),
-        {"role": "assistant", "content": "days of the week"},
-        ask(["he wanted <<to>> go", "they tried <<to>> stop", "I hope <<to>> see"]),
-        {"role": "assistant", "content": 'the word "to" before a verb'},
-        ask([excerpt(chat, window, _peak(window), _marks(window)) for window in windows]),
-    ]
+    talk = [turn for label, lines in WORKED.items() for turn in (ask(lines), {"role": "assistant", "content": label})]
+    return [*talk, ask([excerpt(chat, window, _peak(window), _marks(window)) for window in windows])]
 
 
 def parse_label(reply: str) -> str | None:

@@ -52,7 +52,7 @@ class PCDForConditionalExplanation(UnweaveModel):
         check_writable(self.subject)
         self.decoder = self.subject.twin()
         adapted = self.decoder.matrices(config.lora_modules)
-        self.sizes = {SITE: config.num_concepts} if config.bottleneck else {}
+        self.sizes = {SITE: config.num_concepts} if config.bottleneck and config.num_concepts else {}
         at_least = 2 * self.subject.width * sum(self.sizes.values()) + config.lora_rank * len(adapted)
         reserve(at_least, "Lower num_concepts or lora_rank.")
         self.encoder = ConceptEncoder(config, self.subject.width).to(self.subject.device)

@@ -174,13 +174,13 @@ def edge_weights(model: VPDDecomposition, ids: Int[Tensor, "1 seq"], nodes: list
         computed, held = _held_pass(model, ids.expand(len(chosen), -1))
         values = [
             computed[nodes[i].site][row, nodes[i].position, nodes[i].unit]
-            for row, i in enumerate(chosen[:])
+            for row, i in enumerate(chosen)
             if nodes[i].site != OUTPUT
         ]
         if nodes[chosen[-1]].site == OUTPUT:
             logits = model.subject.head.logits(computed[OUTPUT][-1, -1])
             values.append(logits[nodes[-1].unit] - logits.mean())
-        slopes = torch.autograd.grad(sum(values), list(held.values()), materialize_grads=True)
+        slopes = torch.autograd.grad(values, list(held.values()), materialize_grads=True)
         flows = {site: (slope * held[site]).detach().cpu() for site, slope in zip(held, slopes, strict=True)}
         for source, node in enumerate(nodes[:-1]):
             flow = flows[node.site][:, node.position]

@@ -16,16 +16,16 @@ from torch import Tensor
 
 from unweave.vpd.modeling import VPDDecomposition
 
-THRESHOLD = 0.01  # the importance above which a subcomponent fires
+THRESHOLD = 0.1  # the importance above which a subcomponent fires
 ALPHA = 4.0
 BLOCK = 256
 
 
 @torch.no_grad()
-def firings(model: VPDDecomposition, batches: Iterable[Tensor]) -> sparse.csr_array:
+def firings(model: VPDDecomposition, batches: Iterable[Tensor], threshold: float) -> sparse.csr_array:
     """[subcomponents, tokens], with 1 where one fires."""
     values = (model.gate_values(model.clean_pass(batch)[1]).flatten(0, -2) for batch in batches)
-    return sparse.vstack([sparse.csr_array((z > THRESHOLD).cpu().numpy()) for z in values]).T.tocsr().astype(np.int32)
+    return sparse.vstack([sparse.csr_array((z > threshold).cpu().numpy()) for z in values]).T.tocsr().astype(np.int32)
 
 
 def description_length(fires: sparse.csr_array, members: np.ndarray, alpha: float) -> float:
@@ -38,7 +38,8 @@ def _best_partners(fires: sparse.csr_array, n: np.ndarray, alpha: float) -> list
 
     A merge also shortens every other group's name. That is left out, or any two rare groups would merge.
     """
-    s, bits, by_token, found = fires.sum(1), np.log2(len(n)), fires.T.tocsr(), []
+    s, bits, by_token = fires.sum(1), np.log2(len(n)), fires.T.tocsr()
+    found: list[tuple[float, int, int]] = []
     for start in range(0, len(n), BLOCK):
         together = (fires[start : start + BLOCK] @ by_token).tocoo()
         i, j = together.row + start, together.col
@@ -56,7 +57,7 @@ def merge_groups(fires: sparse.csr_array, alpha: float = ALPHA) -> tuple[list[li
     groups = [[row] for row in np.flatnonzero(fires.sum(1)).tolist()]
     fires = fires[[row for (row,) in groups]]
     while len(groups) > 1 and (pairs := _best_partners(fires, np.array([len(group) for group in groups]), alpha)):
-        home, taken = np.arange(len(groups)), set()
+        home, taken = np.arange(len(groups)), set[int]()
         for _, i, j in pairs:
             if not {i, j} & taken:
                 taken |= {i, j}
@@ -68,11 +69,13 @@ def merge_groups(fires: sparse.csr_array, alpha: float = ALPHA) -> tuple[list[li
     return groups, fires
 
 
-def cluster(model: VPDDecomposition, batches: Iterable[Tensor], alpha: float = ALPHA) -> dict[str, Any]:
+def cluster(
+    model: VPDDecomposition, batches: Iterable[Tensor], alpha: float = ALPHA, threshold: float = THRESHOLD
+) -> dict[str, Any]:
     """Components, largest first, and the description length before and after. A larger `alpha` merges less."""
-    if not alpha > 0:
-        raise ValueError(f"alpha must be above 0, not {alpha}.")
-    single = firings(model, batches)
+    if not (alpha > 0 and 0 <= threshold < 1):
+        raise ValueError(f"alpha must be above 0 and threshold from 0 to below 1, not {alpha} and {threshold}.")
+    single = firings(model, batches, threshold)
     groups, fires = merge_groups(single, alpha)
     units = [(name, unit) for name, size in model.sizes.items() for unit in range(size)]
     alive = single[np.flatnonzero(single.sum(1))]

@@ -5,6 +5,7 @@ Its text stays text, so any script shows as typed, and it takes the colour of th
 
 import math
 from collections import defaultdict
+from typing import Any
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from unweave.core.frozen import short_names
@@ -13,7 +14,7 @@ from unweave.vpd.attribution import EMBEDDING, OUTPUT, Graph
 
 UP, DOWN = "#3b82c4", "#d9603f"
 ROW, DOT, LETTER, MARGIN = 30, 13, 7.3, 16
-MOST_EDGES = 400
+LEAST_WIDTH, MOST_EDGES = 640, 400
 
 
 def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
@@ -35,7 +36,7 @@ def graph_svg(graph: Graph) -> str:
     left, centres = MARGIN + LETTER * max(map(len, titles)), []
     for position, token in enumerate(graph.tokens):
         crowd = max(len(members) for (_, place), members in cells.items() if place == position)
-        width = MARGIN + max(DOT * crowd, LETTER * len(visible(token)), 24)
+        width = MARGIN + max(DOT * crowd, LETTER * len(visible(token)), LEAST_WIDTH / len(graph.tokens))
         centres.append(left + width / 2)
         left += width
     places = {
@@ -73,5 +74,5 @@ def _draw_edges(svg: Element, graph: Graph, places: dict[int, tuple[float, float
         (x1, y1), (x2, y2), target = places[edge.source], places[edge.target], graph.nodes[edge.target]
         sign = 1 if target.site == OUTPUT else math.copysign(1, target.activation)
         curve = f"M{x1:.1f} {y1}C{x1:.1f} {(y1 + y2) / 2} {x2:.1f} {(y1 + y2) / 2} {x2:.1f} {y2}"
-        style = {"stroke_width": 0.5 + 2.5 * share, "opacity": f"{0.12 + 0.6 * share:.2f}"}
+        style: dict[str, Any] = {"stroke_width": 0.5 + 2.5 * share, "opacity": f"{0.12 + 0.6 * share:.2f}"}
         _add(svg, "path", d=curve, fill="none", stroke=UP if edge.weight * sign > 0 else DOWN, **style)

@@ -61,7 +61,7 @@ def centre(part: DecomposedLinear, W: Tensor, mean: Float[Tensor, " d_in"], mome
     v, u = v / (v @ mean), W.float() @ mean
     balance = (u.norm() / v.norm()).sqrt()
     if balance.isfinite() and balance > 0:
-        part.V -= v[:, None] * (mean @ part.V)
+        part.V.sub_(v[:, None] * (mean @ part.V))
         part.V[:, 0], part.U[0] = v * balance, u / balance
         restore(part, W)
 

@@ -4,7 +4,6 @@ TMS is from Elhage et al. 2022, "Toy Models of Superposition", and the residual 
 "Interpretability in Parameter Space". The sizes are those of the SPD paper.
 """
 
-import itertools
 from typing import Literal
 
 import torch
@@ -48,12 +47,13 @@ class ToyModel(PreTrainedModel):
         super().__init__(config)
         self.is_tms = config.kind == "tms"
         self.embed = nn.Linear(config.features, config.hidden if self.is_tms else config.width, bias=False)
-        layer = (lambda: nn.Linear(config.hidden, config.hidden, bias=False)) if self.is_tms else None
-        self.layers = nn.Sequential(
-            *(layer() if layer else _MLP(config.width, config.hidden) for _ in range(config.layers))
-        )
+        self.layers = nn.Sequential(*(self._layer() for _ in range(config.layers)))
         self.unembed = nn.Linear(self.embed.out_features, config.features, bias=self.is_tms)
         self.post_init()
+
+    def _layer(self) -> nn.Module:
+        hidden = self.config.hidden
+        return nn.Linear(hidden, hidden, bias=False) if self.is_tms else _MLP(self.config.width, hidden)
 
     def _init_weights(self, module: nn.Module) -> None:
         """PyTorch's own start is kept."""
@@ -77,7 +77,7 @@ class ToyModel(PreTrainedModel):
 
     @torch.no_grad()
     def features_learned(self) -> int:
-        """Those whose output, when they alone are on, is at least half of what it should be."""
+        """Those whose output, when they alone are on, gets half of x (TMS) or a quarter of ReLU(x)."""
         x = torch.eye(self.config.features)
         gain = self(x).diagonal() - (0 if self.is_tms else 1)
         return int((gain > (0.5 if self.is_tms else 0.25)).sum())
@@ -94,12 +94,12 @@ def train_toy(config: ToyConfig, seed: int) -> ToyModel:
 
 
 def _fit(model: ToyModel) -> ToyModel:
-    config, E = model.config, model.embed.weight
+    E = model.embed.weight
     with torch.no_grad():
         if model.is_tms:
             model.unembed.bias.zero_()
-            for layer in model.layers:
-                layer.weight.copy_(torch.eye(config.hidden))
+            for identity in model.layers.parameters():
+                nn.init.eye_(identity)
         else:
             E.copy_(F.normalize(torch.randn_like(E), dim=0))
     weights = [E, model.unembed.bias] if model.is_tms else list(model.layers.parameters())
@@ -108,7 +108,8 @@ def _fit(model: ToyModel) -> ToyModel:
     steps, rows, lr = (2000, 512, 1e-2) if model.is_tms else (1000, 512, 3e-3)
     optimizer = torch.optim.AdamW(weights, lr, weight_decay=0.01, fused=True)
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, steps)
-    for x in map(model.sample, itertools.repeat(rows, steps)):
+    for _ in range(steps):
+        x = model.sample(rows)
         y = torch.func.functional_call(model, {"unembed.weight": E.T}, x)
         F.mse_loss(y, model.label(x)).backward()
         optimizer.step()

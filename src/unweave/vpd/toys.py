@@ -52,7 +52,7 @@ TOYS = {
     "tms-40-10": Toy({"features": 40, "hidden": 10}, _LARGE),
     "tms-40-10-id": Toy({"features": 40, "hidden": 10, "layers": 1}, _LARGE),
     "resid-mlp-1": Toy(_MLP | {"hidden": 50, "layers": 1}, _RESIDUAL),
-    "resid-mlp-2": Toy(_MLP | {"hidden": 25, "layers": 2}, _RESIDUAL),
+    "resid-mlp-2": Toy(_MLP | {"hidden": 25, "layers": 2}, _RESIDUAL | {"num_subcomponents": 200}),
 }
 
 
@@ -128,9 +128,9 @@ def draw_toy(model: VPDDecomposition, folder: Path) -> None:
     """importances.png, in which a right answer is a diagonal, and weights.png."""
     toy, importances, panels = model.subject.net, one_hot_importances(model), {}
     for name, g in importances.items():
-        own = matching(g).tolist()
-        rest = [c for c in g.sum(0).argsort(descending=True).tolist() if c not in own]
-        panels[name] = g[:, own + rest]
+        first = matching(g).tolist() if (g > 0.1).any(0).sum() >= 0.9 * len(g) else []
+        rest = [c for c in g.sum(0).argsort(descending=True).tolist() if c not in first]
+        panels[name] = g[:, first + rest]
     title = "Importance, with one feature on"
     draw_matrices(panels, title, "feature", "subcomponent, sorted", folder / "importances.png")
 

@@ -65,13 +65,13 @@ class VectorCorpus:
         if args.dataset or args.eval_dataset or (self.is_sampled and not hasattr(subject.net, "sample")):
             raise ValueError("This subject reads vectors. Give the trainer a tensor of them as `train_dataset`.")
         self.train_windows: Any = self._rows(train)
-        self._held_out = self._rows(held_out)
+        self._held_out: Any = self._rows(held_out)
         if train is not None and held_out is None:
             order = torch.randperm(len(train), generator=torch.Generator().manual_seed(0))
             kept = math.ceil(HELD_OUT_SHARE * len(order))
-            self._held_out, self.train_windows = self.train_windows[order[:kept]], self.train_windows[order[kept:]]
+            self._held_out, self.train_windows = self.train_windows[order].tensor_split([kept])
 
-    def _rows(self, data: Any) -> Tensor | None:
+    def _rows(self, data: Any) -> Any:
         if data is None:
             return None
         try:
