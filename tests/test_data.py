@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from unweave.core import sampling
 from unweave.core.arguments import DataArguments
 from unweave.core.corpus import Corpus, Windows
-from unweave.core.files import PASSAGE
+from unweave.core.files import PASSAGE, documents, load_splits
 from unweave.core.generation import _draw
 
 import tiny
@@ -124,6 +124,14 @@ def test_a_given_held_out_set_is_used_whole(model):
 def test_padding_in_token_ids_is_dropped(model):
     padded = [{"input_ids": [1, 1, *range(i, i + 8)], "attention_mask": [0, 0] + [1] * 8} for i in range(5, 30)]
     assert rows(corpus(model, padded)) == rows(corpus(model, torch.arange(5, 30)[:, None] + torch.arange(8)))
+
+
+def test_a_column_of_ids_is_not_taken_for_text_and_one_huge_line_is_split(tmp_path):
+    with pytest.raises(ValueError, match="Found no 'text' column"):
+        list(documents([{"id": "0"}], None))
+    (tmp_path / "line.txt").write_text("apple river " * 100_000)
+    found = list(documents(load_splits(tmp_path / "line.txt", None, None)["train"][0], None))
+    assert "".join(found) == "apple river " * 100_000 and max(map(len, found)) < 5000
 
 
 def test_draws_follow_the_distribution_and_survive_rounding():

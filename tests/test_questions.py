@@ -98,6 +98,13 @@ def test_question_files_load_alike_and_split_by_conversation(tmp_path):
     assert load_questions(tmp_path / "q.jsonl", "train") == load_questions(tmp_path / "q.csv", "train") == train
 
 
+def test_csv_cells_that_look_like_nulls_or_numbers_stay_as_typed(tmp_path):
+    answers = ["None", "NA", "null", "007"] * 10
+    rows = [f"message {i},Which?,{answer}" for i, answer in enumerate(answers)]
+    (tmp_path / "q.csv").write_text("\n".join(["messages,question,answer", *rows]))
+    assert {row.answer for row in load_questions(tmp_path / "q.csv", "train")} == set(answers)
+
+
 def test_transluces_schema_loads():
     values = ["vegan", "keto", "paleo"]
     table = datasets.Dataset.from_list(

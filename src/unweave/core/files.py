@@ -14,6 +14,7 @@ Document = str | Sequence[int]
 _TEXT = {"path": "text", "sample_by": "document", "encoding": "utf-8-sig"}
 # Every cell stays text, so that 007 and NA are what they say.
 _CSV = {"path": "csv", "encoding": "utf-8-sig", "converters": dict.fromkeys(range(1024), str), "index_col": False}
+_CSV |= {"keep_default_na": False, "na_filter": False}
 READERS: dict[str, dict[str, Any]] = {
     ".txt": _TEXT,
     ".md": _TEXT,
@@ -138,7 +139,7 @@ def _text_column(row: Mapping[str, Any], wanted: str | None) -> str:
     for name in [wanted.lower()] if wanted else ["input_ids", "text"]:
         if name in names:
             return names[name]
-    texts = [name for name, value in row.items() if isinstance(value, str)]
+    texts = [name for name, value in row.items() if isinstance(value, str) and not value.isdecimal()]
     if len(texts) == 1 and not wanted and texts[0].isidentifier():
         return texts[0]
     raise ValueError(
