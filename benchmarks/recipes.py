@@ -19,14 +19,11 @@ EXAMPLES = Path(__file__).parents[1] / "examples"
 SHARED = {"matrices": ["layers.3"], "target_l0": 20, "per_device_train_batch_size": 4, "sequence_length": 64}
 SHARED |= {"eval_pgd_steps": 20, "eval_windows": 8, "save_strategy": "no", "logging_steps": 1000, "disable_tqdm": True}
 SHARED |= {"torch_compile": False, "eval_strategy": "steps", "eval_steps": 0.25}
-SAME_GATE = {"gate_width": 256, "gate_layers": 2}
+SHARED |= {"gate_width": 256, "gate_layers": 2}
 RUNS = {
     "default, 120 steps": ("vpd-default", {"max_steps": 120}),
     "default, 1200 steps": ("vpd-default", {"max_steps": 1200}),
-    **{
-        f"vpd-paper, lr {lr}": ("vpd-paper", SAME_GATE | {"max_steps": 1200, "learning_rate": lr})
-        for lr in (3e-4, 1e-3, 3e-3)
-    },
+    **{f"vpd-paper, lr {lr}": ("vpd-paper", {"max_steps": 1200, "learning_rate": lr}) for lr in (3e-4, 1e-3, 3e-3)},
     "spd, lr 0.003": ("spd", {"max_steps": 400, "learning_rate": 3e-3}),
 }
 SHOWN = {"l0": "L0", "kl_importance_masked": "KL, m = g", "kl_pgd20": "KL, PGD-20", "kl_unmasked": "KL, all ones"}

@@ -28,7 +28,7 @@ def test_tms_5_2_is_recovered(tmp_path, capsys):
 
 @pytest.mark.parametrize("name", ["tms-40-10-id", "resid-mlp-2"])
 def test_the_other_toys_learn_their_features_and_run(name, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(toys, "CLUSTERING_ROWS", 64)
+    monkeypatch.setattr(toys, "ROWS", 64)
     monkeypatch.setitem(TOYS[name].subject, "width", 200)
     main(["vpd", "toy", name, "--output_dir", str(tmp_path), "--max_steps", "2", "--eval_windows", "8", "--json"])
     found, toy = json.loads(capsys.readouterr().out), ToyModel.from_pretrained(tmp_path / "subject")

@@ -39,7 +39,7 @@ def toy(parser: Parser) -> Report:
     folder = training.output_folder(values)
     subject = train_toy(ToyConfig(**toys.TOYS[given["name"]].subject), values["seed"])
     subject.save_pretrained(folder / "subject")
-    metrics = training.train(VPDDecomposition, VPDTrainer, values | {"subject": str(folder / "subject")})
+    metrics = training.train(VPDDecomposition, toys.ToyTrainer, values | {"subject": str(folder / "subject")})
     model = VPDDecomposition.from_pretrained(folder)
     start = VPDDecomposition.from_subject(subject, **pick(values, VPDConfig))
     control = {f"{name}_untrained": value for name, value in toys.toy_scores(start).items() if name in toys.SCORES}

@@ -30,17 +30,17 @@ class VPDConfig(UnweaveConfig):
         "mlp: a small one for each subcomponent.",
     )
     gate_width: int | None = setting(
-        None, "Default: 16 for mlp; twice the subject's width, from 128 to 2048, for the others.", at_least=1
+        None, "Default: 16 for mlp; a 24th of all the subcomponents, from 128 to 2048, for the others.", at_least=1
     )
     gate_layers: int = setting(2, "Blocks in the transformer gate.", at_least=0)
     gate_heads: int | None = setting(None, "Its heads. Default: one for every 64 of width.", at_least=1)
     gate_causal: bool = setting(False, "Let a token's importances depend on earlier tokens only.")
 
-    def fit_gate(self, subject_width: int) -> None:
+    def fit_gate(self, subcomponents: int) -> None:
         if self.gate == "mlp":
             self.gate_width = self.gate_width or 16
             return
-        self.gate_width = self.gate_width or min(max(subject_width // 32 * 64, 128), 2048)
+        self.gate_width = self.gate_width or min(max(subcomponents // (24 * 64) * 64, 128), 2048)
         self.gate_heads = self.gate_heads or max(1, self.gate_width // 64)
         if self.gate_width % (2 * self.gate_heads):
             raise ValueError(

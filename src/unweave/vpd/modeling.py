@@ -73,7 +73,7 @@ class VPDDecomposition(UnweaveModel):
         else:
             self.sizes = _sizes(config.num_subcomponents, {name: 2 * min(shape) for name, shape in shapes.items()})
         config.matrices, config.num_subcomponents = list(layers), dict(self.sizes)
-        config.fit_gate(self.subject.width)
+        config.fit_gate(sum(self.sizes.values()))
 
         reserve(self._count_parameters(layers), "Lower num_subcomponents or gate_width, or choose fewer matrices.")
         self.components = {name: DecomposedLinear(name, layers[name], size) for name, size in self.sizes.items()}

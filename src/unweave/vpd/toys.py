@@ -10,12 +10,14 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from unweave.vpd.clustering import cluster
+from unweave.vpd.metrics import ALIVE
 from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.plots import draw_matrices
+from unweave.vpd.trainer import VPDTrainer
 
 PROBE = 0.75  # the value of the one feature that is on, when importances are read
 SCORES = ("mmcs", "ml2r", "features_recovered", "cross_layer_share")
-CLUSTERING_ROWS = 16_384
+ROWS = 16_384  # for finding dead subcomponents, and for clustering
 
 
 class Toy(NamedTuple):
@@ -40,8 +42,9 @@ _SHARED = {
     **{"per_device_train_batch_size": 256, "max_steps": 3000, "logging_steps": 500, "save_steps": 1000, "seed": 0},
     **{"eval_windows": 2048, "per_device_eval_batch_size": 2048, "eval_pgd_steps": 20, "torch_compile": False},
 }
-_SMALL = _SHARED | {"num_subcomponents": 20, "gate": "mlp", "gate_width": 8, "muon": False, "learning_rate": 2e-2}
-_SMALL |= {"importance_weight": 2e-3, "p_start": 1.0, "max_steps": 2000, "weight_decay": 0.1}
+_SMALL = _SHARED | {"num_subcomponents": 80, "gate": "mlp", "gate_width": 4, "leaky_masks": True, "muon": False}
+_SMALL |= {"importance_weight": 2e-3, "p_start": 1.0, "learning_rate": 2e-2, "weight_decay": 0.1, "max_steps": 2000}
+_SMALL |= {"delta_warmup_steps": 200, "delta_warmup_lr": 0.01}
 _LARGE = _SHARED | {"num_subcomponents": 200, "importance_weight": 1e-4}
 _RESIDUAL = _SHARED | {"matrices": ["layers"], "num_subcomponents": 128, "gate": "mlp", "gate_width": 8}
 _RESIDUAL |= {"importance_weight": 6e-5, "p_end": 2.0, "delta_weight": 1.0, "learning_rate": 5e-3, "max_steps": 2500}
@@ -56,14 +59,25 @@ TOYS = {
 }
 
 
+class ToyTrainer(VPDTrainer):
+    """Ends by deleting the dead subcomponents.
+
+    They are tiny, but their directions are arbitrary, and in two dimensions one of them often lies closer to a
+    feature than its true subcomponent does. MMCS would then be flattered, and ML2R spoilt.
+    """
+
+    def train(self, *args: Any, **kwargs: Any) -> Any:
+        output = super().train(*args, **kwargs)
+        with torch.no_grad():
+            for name, g in self.model.importances(next(self.corpus.batches(ROWS, self.data_seed))).items():
+                self.model.components[name].U[g.mean((0, 1)) <= ALIVE] = 0
+        return output
+
+
 def column_match(
     W: Float[Tensor, "hidden features"], reads: Float[Tensor, "features C"], writes: Float[Tensor, "C hidden"]
 ) -> tuple[float, float]:
-    """MMCS and ML2R: for each column j of W, the best cosine with reads[j, c]·writes[c], and the ratio of norms.
-
-    Of the subcomponents that point the column's way, the cosine alone could pick one that is nearly zero, which
-    ML2R then shows.
-    """
+    """MMCS and ML2R: for each column j of W, the best cosine with reads[j, c]·writes[c], and the ratio of norms."""
     parts = reads[:, :, None] * writes
     best = F.cosine_similarity(parts, W.T[:, None], dim=-1, eps=1e-12).max(1)
     winners = parts[torch.arange(len(parts)), best.indices]
@@ -117,7 +131,7 @@ def toy_scores(model: VPDDecomposition) -> dict[str, Any]:
         part = model.components["embed"]
         scores["mmcs"], scores["ml2r"] = column_match(part.W, part.V, part.U)
     elif len(inputs) > 1:
-        rows = toy.sample(CLUSTERING_ROWS, torch.Generator().manual_seed(0))
+        rows = toy.sample(ROWS, torch.Generator().manual_seed(0))
         groups = [found["members"] for found in cluster(model, rows.split(2048))["components"]]
         scores["cross_layer_share"] = cross_layer_share(groups, {n: matching(importances[n]).tolist() for n in inputs})
     return scores | {"one_hot_inputs": table}
