@@ -22,6 +22,7 @@ SHARED |= {"torch_compile": False, "eval_strategy": "steps", "eval_steps": 0.25}
 SHARED |= {"gate_width": 256, "gate_layers": 2}
 RUNS = {
     "default, 120 steps": ("vpd-default", {"max_steps": 120}),
+    "default, 300 steps": ("vpd-default", {"max_steps": 300}),
     "default, 1200 steps": ("vpd-default", {"max_steps": 1200}),
     **{f"vpd-paper, lr {lr}": ("vpd-paper", {"max_steps": 1200, "learning_rate": lr}) for lr in (3e-4, 1e-3, 3e-3)},
     "spd, lr 0.003": ("spd", {"max_steps": 400, "learning_rate": 3e-3}),

@@ -135,7 +135,7 @@ class LiteralVPD:
             return V + delta @ torch.linalg.pinv(U.detach()), U
 
     def is_exact(self, name):
-        return self.args.delta_weight is None and self.sizes[name] >= min(self.W[name].shape)
+        return self.args.delta_weight is None and self.sizes[name] > min(self.W[name].shape)
 
     def clip(self, grad):
         norms = grad.norm(dim=-1, keepdim=True)

@@ -86,6 +86,12 @@ def test_a_graph_is_pruned_attacked_and_drawn():
     assert prompt in "".join(texts)
 
 
+def test_a_prompt_that_needs_no_subcomponent_has_a_graph_of_embeddings():
+    model = tiny.vpd(matrices=["layers.1.mlp"], gate="mlp")
+    model.gate.b_out.data.fill_(-1e3)
+    assert {node.site for node in attribution_graph(model, "apple", steps=2).nodes} == {EMBEDDING, OUTPUT}
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [({"prompt": ""}, "1 to 63 tokens"), ({"prompt": "apple " * 99}, "1 to 63"), ({"token": "a b c"}, "one token")],

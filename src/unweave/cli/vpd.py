@@ -13,6 +13,7 @@ from unweave.cli.checkpoints import trained_arguments
 from unweave.cli.options import Parser, new_file, pick
 from unweave.cli.report import Report
 from unweave.core.arguments import DataArguments
+from unweave.core.storage import saved_config
 from unweave.core.tables import visible
 from unweave.vpd import clustering, editing, toys
 from unweave.vpd.attribution import OUTPUT, attribution_graph
@@ -37,6 +38,9 @@ def toy(parser: Parser) -> Report:
     given = parser.values()
     values = toys.TOYS[given["name"]].settings | given
     folder = training.output_folder(values)
+    if not (folder / "subject").is_dir() or saved_config(folder / "subject").get("model_type") != ToyConfig.model_type:
+        for name in ("subject", "importances.png", "weights.png"):
+            new_file(folder / name, values.get("overwrite", False))
     subject = train_toy(ToyConfig(**toys.TOYS[given["name"]].subject), values["seed"])
     subject.save_pretrained(folder / "subject")
     metrics = training.train(VPDDecomposition, toys.ToyTrainer, values | {"subject": str(folder / "subject")})

@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -35,9 +36,8 @@ def write_card(draft: Path, model: Any, config: UnweaveConfig, run: dict[str, An
     """Write the card, and its picture if the method has one. `name` is what loads the checkpoint."""
     subject, stages = public_name(config.subject_id or "an unnamed model"), run.get("stages", [])
     metrics, held_out = run.get("metrics", {}), data_name(stages[-1] if stages else {}, "eval_dataset")
-    results = [
-        EvalResult("interpretability", held_out, held_out, key, value) for key, value in flatten(metrics).items()
-    ]
+    slug = re.sub(r"[^\w./-]", "-", held_out, flags=re.ASCII)  # the Hub wants something like a dataset id
+    results = [EvalResult("interpretability", slug, held_out, key, value) for key, value in flatten(metrics).items()]
     header = ModelCardData(
         library_name="unweave",
         base_model=subject if config.subject_revision else None,

@@ -53,7 +53,7 @@ def saving(checkpoint: Path, is_writer: bool) -> Iterator[None]:
     try:
         yield
     except (OSError, RuntimeError) as error:  # torch.save raises the second
-        if is_whole(checkpoint):
+        if (checkpoint / TRAINER_STATE_NAME).exists():  # it was a later step that failed
             raise
         shutil.rmtree(checkpoint, ignore_errors=True)
         raise OSError(

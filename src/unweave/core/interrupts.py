@@ -29,7 +29,7 @@ class Interrupts(TrainerCallback):
             yield
         finally:
             for number, handler in earlier.items():
-                signal.signal(number, handler)
+                signal.signal(number, signal.SIG_DFL if handler is None else handler)
         if self.received and self.accelerator.num_processes == 1:  # it came during the last save
             self._exit(self.received)
 

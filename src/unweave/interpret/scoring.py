@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -48,7 +49,8 @@ def excerpt(chat: ChatFormat, window: Window, centre: int, marks: Sequence[int] 
 def label_prompt(chat: ChatFormat, windows: list[Window]) -> list[dict[str, str]]:
 
     def ask(lines: list[str]) -> dict[str, str]:
-        task = "In a few words, what do the parts marked << >> have in common?"
+        marked = ", ".join(re.findall("<<(.*?)>>", "\n".join(lines)))  # a small LLM overlooks the marks
+        task = f"The marked parts are: {marked}\nIn a few words, what do they have in common?"
         return {"role": "user", "content": "\n".join([*lines, task])}
 
     talk = [turn for label, lines in WORKED.items() for turn in (ask(lines), {"role": "assistant", "content": label})]

@@ -36,9 +36,6 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
     frequency_weight: float = setting(3e-4, "The weight of frequency minimality.", at_least=0)
     frequency_tokens: int = setting(8192, "N in the frequency loss. 0: the tokens in a batch.", at_least=0)
     target_l0: float | None = setting(None, "Scale both minimality weights during the run to end here.", at_least=0.01)
-    sparsity: Literal["lp", "smooth_l0"] = setting("lp", "What both minimality losses count: ĝ^p, or a smooth step.")
-    gamma_start: float = setting(1.0, "The width of that step at the start.", at_least=1e-4)
-    gamma_end: float = setting(0.1, "Its width at the end. It moves linearly.", at_least=1e-4)
     p_start: float = setting(2.0, "The exponent of both minimality losses at the start.", at_least=0)
     p_end: float = setting(0.4, "The exponent at the end. It moves linearly.", at_least=0)
 

@@ -1,6 +1,6 @@
 """Keeping VU equal to W throughout training, in place of a loss on Δ.
 
-With C at least W's smaller dimension, the factor on the shorter side has a pseudo-inverse A, and adding AΔ to the
+With C above W's smaller dimension, the factor on the shorter side has a pseudo-inverse A, and adding AΔ to the
 other removes Δ. `restore` does that after each step. `project_gradients` gives the gradient of the loss as a
 function of the restored factors, so that a step does not head for what will be undone.
 """
@@ -19,7 +19,8 @@ RIDGE = 1e-7
 
 
 def has_room(part: DecomposedLinear) -> bool:
-    return len(part.U) >= min(part.W.shape)
+    """With no subcomponent to spare, a factor can be as close to singular as W is."""
+    return len(part.U) > min(part.W.shape)
 
 
 def _short_side_first(V: Tensor, U: Tensor) -> tuple[Float[Tensor, "short C"], Float[Tensor, "C long"]]:
@@ -29,7 +30,7 @@ def _short_side_first(V: Tensor, U: Tensor) -> tuple[Float[Tensor, "short C"], F
 
 def _solve(A: Tensor, right: Tensor, ridge: float) -> Tensor:
     """For a positive semi-definite A."""
-    A = A + ridge * A.diagonal().mean() * torch.eye(len(A), device=A.device)
+    A = A + (ridge * A.diagonal().mean() + 1e-30) * torch.eye(len(A), device=A.device)
     return torch.linalg.solve_ex(A, right).result
 
 

@@ -41,13 +41,6 @@ def usage(z: Float[Tensor, "batch seq total"], p: Float[Tensor, ""]) -> Float[Te
     return (p * (penalized_importance(z.float()) + 1e-12).log()).exp().sum((0, 1))
 
 
-@fusible
-def smooth_usage(z: Float[Tensor, "batch seq total"], gamma: Float[Tensor, ""]) -> Float[Tensor, " total"]:
-    """s_c = Σ_bt (1 + γ²)ĝ² / (ĝ² + γ²), which counts the tokens with ĝ > 0 as γ falls to 0."""
-    square = penalized_importance(z.float()).square()
-    return (1 + gamma**2) * (square / (square + gamma**2)).sum((0, 1))
-
-
 def importance_loss(s: Float[Tensor, " total"], tokens: int) -> Tensor:
     """Σ_c s_c / BT: few subcomponents should matter at a token."""
     return s.sum() / tokens

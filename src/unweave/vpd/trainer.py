@@ -40,7 +40,6 @@ class VPDTrainer(UnweaveTrainer):
         "kl_knee": 0.0,
         "adversary_share": 1.0,
         "frequency_tokens": 0,
-        "sparsity": "lp",
         "target_l0": None,
     }
     compile_above = 5e12
@@ -81,7 +80,7 @@ class VPDTrainer(UnweaveTrainer):
             rows = max(1, 1024 // self.corpus.length)
             batches = itertools.islice(self.corpus.batches(rows, self.data_seed), CENTRING_TOKENS // 1024)
             for (name, part), moments in zip(model.components.items(), input_moments(model, batches), strict=True):
-                if len(part.U) > min(part.W.shape):
+                if has_room(part):
                     centre(part, weights[name], *moments)
         optimizer = torch.optim.AdamW(self._factors(), args.delta_warmup_lr, weight_decay=0, fused=True)
         for _ in range(args.delta_warmup_steps):
@@ -155,12 +154,8 @@ class VPDTrainer(UnweaveTrainer):
         return found | {"l0": self._step_l0[-1]} | ({"sparsity_scale": self.sparsity.scale} if self.sparsity else {})
 
     def _usage(self, z: Tensor) -> Tensor:
-        args, progress = self.args, self.state.global_step / self.args.max_steps
-        usage, start, end = {
-            "lp": (losses.usage, args.p_start, args.p_end),
-            "smooth_l0": (losses.smooth_usage, args.gamma_start, args.gamma_end),
-        }[args.sparsity]
-        return usage(z, torch.full((), start + (end - start) * progress, device=z.device))
+        p = self.args.p_start + (self.args.p_end - self.args.p_start) * self.state.global_step / self.args.max_steps
+        return losses.usage(z, torch.full((), p, device=z.device))
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
         """With accumulation, the frequency loss needs the usage of all the step's batches before the first."""
