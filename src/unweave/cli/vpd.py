@@ -78,7 +78,7 @@ def graph(parser: Parser) -> Report:
     _analysis(parser, "Where to write graph.json and graph.svg.", data=False)
     parser.positional("prompt", "Plain text.")
     parser.add_argument("--token", help="The prediction to explain, such as ' her'. Default: the likeliest.")
-    parser.add_argument("--sparsity", type=float, default=0.05, help="More gives a smaller graph. [0.05]")
+    parser.add_argument("--sparsity", type=float, default=0.02, help="More gives a smaller graph. [0.02]")
     parser.add_argument("--steps", type=int, default=100, help="Pruning steps. [100]")
     parser.add_argument("--edges_per_node", type=int, default=8, help="The strongest edges to keep. [8]")
     parser.add_argument("--seed", type=int, default=0, help="Decides the random masks. [0]")

@@ -96,7 +96,7 @@ def attribution_graph(
     prompt: str | Sequence[int],
     token: str | int | None = None,
     *,
-    sparsity: float = 0.05,
+    sparsity: float = 0.02,
     steps: int = 100,
     edges_per_node: int = 8,
     seed: int = 0,
@@ -140,10 +140,11 @@ def _prune(predict: _Prediction, z: Tensor, sparsity: float, steps: int, generat
     """Minimise ½·CE(random masks) + ½·CE(adversarial masks) + λ·Σ ĝ^p over the candidates' z."""
     optimizer = torch.optim.Adam([z.requires_grad_()], PRUNING_LR, betas=(0.8, 0.95))
     schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, max(steps, 1), 0.1 * PRUNING_LR)
-    for _ in range(steps):
+    worst = predict.random_sources(DRAWS, generator)
+    for _ in range(steps):  # the adversary goes on from where it was
         g, rest = importance(z), predict.random_rest(2 * DRAWS, generator)
-        random, start = predict.random_sources(2 * DRAWS, generator).chunk(2)
-        worst = predict.attack(g, start, Sources(*(r[DRAWS:] for r in rest)), steps=2, step_size=0.5)
+        random = predict.random_sources(DRAWS, generator)
+        worst = predict.attack(g, worst, Sources(*(r[DRAWS:] for r in rest)), steps=2, step_size=0.2)
         loss = -predict(mask_between(g, torch.cat([random, worst])), rest).mean()
         (loss + sparsity * (penalized_importance(z) + 1e-3).pow(PRUNING_P).sum()).backward()
         optimizer.step()
