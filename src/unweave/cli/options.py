@@ -58,7 +58,7 @@ def _kinds(hint: Any) -> set[Any]:
 def convert(field: dataclasses.Field[Any], value: Any) -> Any:
     """A value from a flag or a recipe, as its field's type. YAML reads 1e-4 as text, for one."""
     kinds = _kinds(field.type)
-    if isinstance(value, str) and not kinds & {str, typing.Literal}:
+    if isinstance(value, str) and str not in kinds and kinds - {typing.Literal, type(None)}:
         with contextlib.suppress(yaml.YAMLError):
             parsed = yaml.safe_load(value)
             value = [value] if list in kinds and not isinstance(parsed, list | None) else parsed
