@@ -50,6 +50,7 @@ class AskTab:
         self.model = model
 
     def build(self) -> None:
+        self.model.explain("Hello", "Is it?", ["yes", "no"])  # the first call reads the weights from disk
         gr.Markdown(
             "The subject reads your message. A decoder then answers your question from the subject's **concepts "
             "alone**: it never sees the text. The control shows what it would say with no concepts."

@@ -73,7 +73,7 @@ class DecomposeTab:
         advice = f"Under each token: how many of the {sum(model.sizes.values()):,} subcomponents it needs. Click one."
         tokens = section("Tokens", hint(advice), markup.token_buttons(pieces, visit.token, counts))
 
-        logits = {"Next token: the subject": model(ids).logits, "Only the needed subcomponents": model(ids, g).logits}
+        logits = {"Next token: the subject": model(ids).logits, "Only the needed ones": model(ids, g).logits}
         if visit.off:
             edits = [editing.remove(model, *unit) for unit in sorted(visit.off)]
             logits[f"The subject, with {len(edits)} removed"] = editing.edited_logits(model, edits, ids)

@@ -14,7 +14,7 @@ from unweave.vpd.attribution import EMBEDDING, OUTPUT, Graph
 
 UP, DOWN = "#3b82c4", "#d9603f"
 ROW, DOT, LETTER, MARGIN = 30, 13, 7.3, 16
-LEAST_WIDTH, MOST_EDGES = 640, 400
+LEAST_WIDTH, MOST_EDGES = 480, 400
 
 
 def _add(parent: Element, tag: str, text: str | None = None, **attributes: object) -> Element:
