@@ -27,6 +27,7 @@ VPD_RUN = {
     "per_device_train_batch_size": 4,
     "eval_windows": 8,
     "eval_pgd_steps": 20,
+    "target_l0": 20,
 }
 
 
