@@ -194,6 +194,10 @@ class UnweaveModel(PreTrainedModel):
 
     # Labels.
 
+    def unit_names(self) -> list[tuple[str, int]]:
+        """The (site, id) of each unit, when they are numbered through all the sites."""
+        return [(site, id) for site, size in self.sizes.items() for id in range(size)]
+
     def unit_weights(self) -> dict[str, Tensor]:
         """The tensors that labels describe."""
         return self.own_weights()

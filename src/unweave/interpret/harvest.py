@@ -56,7 +56,7 @@ class Harvest:
 
     def __init__(self, model: UnweaveModel, length: int = LENGTH, seed: int = 0) -> None:
         self.model, self.length, self.generator = model, length, torch.Generator().manual_seed(seed)
-        self.names = [(site, id) for site, size in model.sizes.items() for id in range(size)]
+        self.names = model.unit_names()
         total = len(self.names)
         self.tokens, self.windows, self.counts = 0, 0, torch.zeros(total, dtype=torch.long)
         self.top, self.sampled = _Best(total, TOP, length), _Best(total, SAMPLED, length)
@@ -134,9 +134,13 @@ def pieces_of(chat: ChatFormat, window: Window) -> list[str]:
     return [piece.replace("\ufffd", "") for piece in chat.pieces(window.ids)]
 
 
+def peak_position(window: Window) -> int:
+    return window.activations.index(max(window.activations))
+
+
 def _peak_text(chat: ChatFormat, window: Window) -> str:
     """A token that holds part of a character stands for the whole character."""
-    peak, pieces = window.activations.index(max(window.activations)), pieces_of(chat, window)
+    peak, pieces = peak_position(window), pieces_of(chat, window)
     return next((piece for piece in pieces[peak:] if piece), "")
 
 

@@ -11,7 +11,7 @@ import torch
 from tqdm.auto import tqdm
 
 from unweave.core.arguments import DataArguments
-from unweave.core.cards import public_name
+from unweave.core.cards import SAMPLED, public_name
 from unweave.core.corpus import Corpus, chunks
 from unweave.core.llm import LLM
 from unweave.core.modeling import UnweaveModel
@@ -64,7 +64,7 @@ def label_units(
 
     source = dataset if isinstance(dataset, str | Path) else args.dataset
     report: dict[str, Any] = {"units": len(harvest.names), "alive": len(units), "tokens": harvest.tokens}
-    report["text"] = public_name(str(source)) if source else "sampled by the subject" if corpus.is_sampled else "given"
+    report["text"] = public_name(str(source)) if source else SAMPLED if corpus.is_sampled else "given"
     if llm is not None:
         report |= _label(harvest, units, args, llm, Journal(llm.name, Path(journal) if journal else None))
     model.units = Units(units.values(), model.digest(), report)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from unweave.core.chat import ChatFormat
-from unweave.interpret.harvest import Window, pieces_of, spread
+from unweave.interpret.harvest import Window, peak_position, pieces_of, spread
 
 BEFORE, AFTER = 14, 4  # tokens that the LLM sees around a window's peak
 LONGEST_LABEL = 80
@@ -24,10 +24,6 @@ class Question(NamedTuple):
     opening: str
     choices: Sequence[str]
     right: int
-
-
-def _peak(window: Window) -> int:
-    return window.activations.index(max(window.activations))
 
 
 def _marks(window: Window) -> list[int]:
@@ -54,7 +50,7 @@ def label_prompt(chat: ChatFormat, windows: list[Window]) -> list[dict[str, str]
         return {"role": "user", "content": "\n".join([*lines, task])}
 
     talk = [turn for label, lines in WORKED.items() for turn in (ask(lines), {"role": "assistant", "content": label})]
-    return [*talk, ask([excerpt(chat, window, _peak(window), _marks(window)) for window in windows])]
+    return [*talk, ask([excerpt(chat, window, peak_position(window), _marks(window)) for window in windows])]
 
 
 def parse_label(reply: str) -> str | None:
@@ -70,7 +66,7 @@ def detection_questions(chat: ChatFormat, label: str, firing: list[Window], sile
         return Question(prompt, "Answer:", ("Yes", "No"), right)
 
     pairs = zip(firing, silent, strict=False)
-    return [ask(window, _peak(on), right) for on, off in pairs for right, window in enumerate((on, off))]
+    return [ask(window, peak_position(on), right) for on, off in pairs for right, window in enumerate((on, off))]
 
 
 def detection_score(questions: Sequence[Question], answers: Sequence[list[float] | None]) -> float | None:
@@ -89,9 +85,9 @@ def detection_score(questions: Sequence[Question], answers: Sequence[list[float]
 def intruder_question(chat: ChatFormat, firing: list[Window], silent: Window, rng: random.Random) -> Question:
     """Four firing texts and a silent one, in which as many tokens are marked as in one of the others."""
     chosen = rng.sample(spread(firing, 2 * LINEUP), LINEUP - 1)
-    lines = [excerpt(chat, window, _peak(window), _marks(window)) for window in chosen]
+    lines = [excerpt(chat, window, peak_position(window), _marks(window)) for window in chosen]
     right = rng.randrange(LINEUP)
-    lines.insert(right, excerpt(chat, silent, _peak(chosen[0]), _marks(chosen[0])))
+    lines.insert(right, excerpt(chat, silent, peak_position(chosen[0]), _marks(chosen[0])))
     numbers = [str(i + 1) for i in range(LINEUP)]
     listed = "\n".join(f"{number}. {line}" for number, line in zip(numbers, lines, strict=True))
     task = "The parts marked << >> are alike in all of these texts but one. Which is the odd one out?"

@@ -155,7 +155,7 @@ def _prune(predict: _Prediction, z: Tensor, sparsity: float, steps: int, generat
 
 def _nodes(model: VPDDecomposition, kept: Tensor, g: Tensor, ids: list[int], token: int) -> list[Node]:
     """Embeddings, then subcomponents by matrix and position, then the output."""
-    units = [(name, unit) for name, size in model.sizes.items() for unit in range(size)]
+    units = model.unit_names()
     nodes = [Node(EMBEDDING, position, id) for position, id in enumerate(ids)]
     for (position, index), value in sorted(zip(kept.tolist(), g.tolist(), strict=True), key=lambda x: x[0][::-1]):
         name, unit = units[index]

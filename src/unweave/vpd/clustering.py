@@ -77,7 +77,7 @@ def cluster(
         raise ValueError(f"alpha must be above 0 and threshold from 0 to below 1, not {alpha} and {threshold}.")
     single = firings(model, batches, threshold)
     groups, fires = merge_groups(single, alpha)
-    units = [(name, unit) for name, size in model.sizes.items() for unit in range(size)]
+    units = model.unit_names()
     alive = single[np.flatnonzero(single.sum(1))]
     components: list[dict[str, Any]] = [
         {"rate": count / fires.shape[1], "members": [units[row] for row in sorted(group)]}
