@@ -45,9 +45,9 @@ def main():
     import torch
     import transformers
 
-    from unweave.core.sampling import sample_corpus
-    from unweave.pcd.bank import load_bank
-    from unweave.vpd.metrics import decomposition_metrics
+    from unweave.core.data.sampling import sample_corpus
+    from unweave.pcd.questions.bank import load_bank
+    from unweave.vpd.evaluation.metrics import decomposition_metrics
 
     transformers.logging.disable_progress_bar()
     pcd = timed("from_pretrained", unweave.PCDForConditionalExplanation.from_pretrained, CHECKPOINT)

@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
-from unweave.core.speed import holding
+from unweave.core.fast.speed import holding
 from unweave.vpd import editing
+from unweave.vpd.analysis.clustering import description_length, merge_groups
+from unweave.vpd.analysis.drawing import graph_svg
 from unweave.vpd.attribution import EMBEDDING, OUTPUT, Node, attribution_graph, edge_weights
-from unweave.vpd.clustering import description_length, merge_groups
 from unweave.vpd.components import OVERRIDES
-from unweave.vpd.drawing import graph_svg
 
 import tiny
 

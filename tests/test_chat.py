@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unweave.core.chat import ChatFormat
+from unweave.core.data.chat import ChatFormat
 from unweave.pcd.data import read_example
 
 import tiny

@@ -7,8 +7,8 @@ import transformers
 from safetensors.torch import load_file
 
 import unweave
-from unweave.core.fingerprint import fingerprint, same_weights
-from unweave.core.frozen import UnsupportedSubjectError
+from unweave.core.subject.fingerprint import fingerprint, same_weights
+from unweave.core.subject.frozen import UnsupportedSubjectError
 
 import tiny
 

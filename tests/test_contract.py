@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from unweave.core.generation import Prefill, pad
+from unweave.core.subject.generation import Prefill, pad
 
 import tiny
 

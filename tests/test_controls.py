@@ -10,12 +10,12 @@ import torch
 import transformers
 
 from unweave import PCDTrainer, PCDTrainingArguments
-from unweave.pcd.audit import concept_vectors
-from unweave.pcd.controls import answer_all
-from unweave.pcd.metrics import question_metrics
-from unweave.pcd.questions import Question, conversation
-from unweave.pcd.scores import AnswerAccuracy, ConceptRecall
-from unweave.pcd.warmup import start_encoder
+from unweave.pcd.evaluation.audit import concept_vectors
+from unweave.pcd.evaluation.controls import answer_all
+from unweave.pcd.evaluation.metrics import question_metrics
+from unweave.pcd.evaluation.scores import AnswerAccuracy, ConceptRecall
+from unweave.pcd.questions.rows import Question, conversation
+from unweave.pcd.training.warmup import start_encoder
 
 import tiny
 

@@ -9,11 +9,11 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unweave.core import sampling
-from unweave.core.arguments import DataArguments
-from unweave.core.corpus import Corpus, Windows
-from unweave.core.files import PASSAGE, documents, load_splits
-from unweave.core.generation import _draw
+from unweave.core.data import sampling
+from unweave.core.data.corpus import Corpus, Windows
+from unweave.core.data.files import PASSAGE, documents, load_splits
+from unweave.core.subject.generation import _draw
+from unweave.core.training.arguments import DataArguments
 
 import tiny
 

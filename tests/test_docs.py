@@ -11,8 +11,8 @@ import yaml
 from _unweave_launcher import main
 from unweave import VPDConfig, VPDTrainingArguments
 from unweave.cli.options import Parser, pick
-from unweave.core import sampling
-from unweave.core.trainer import UnweaveTrainer
+from unweave.core.data import sampling
+from unweave.core.training.trainer import UnweaveTrainer
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

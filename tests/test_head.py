@@ -4,8 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from unweave.core import head as module
-from unweave.core.attention import attention
+from unweave.core.fast.attention import attention
+from unweave.core.subject import head as module
 
 
 @given(

@@ -15,7 +15,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from _unweave_launcher import main
-from unweave.core.checkpoints import is_whole, last_checkpoint
+from unweave.core.training.resume import is_whole, last_checkpoint
 
 import tiny
 

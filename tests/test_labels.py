@@ -9,8 +9,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unweave import LabelArguments, label_units
-from unweave.core.chat import ChatFormat
-from unweave.core.modeling import Activations
+from unweave.core.checkpoint.modeling import Activations
+from unweave.core.data.chat import ChatFormat
 from unweave.interpret import scoring
 from unweave.interpret.harvest import LENGTH, TOP, Harvest, Window, summarize
 

@@ -5,7 +5,7 @@ import torch
 import transformers
 
 from unweave.cli.options import pick, read_recipe
-from unweave.pcd.arguments import PCDTrainingArguments
+from unweave.pcd.training.arguments import PCDTrainingArguments
 from unweave.vpd import adversary
 from unweave.vpd.masks import uniform
 

@@ -10,11 +10,11 @@ import pytest
 from torch.testing import assert_close
 
 from unweave import PCDTrainer, PCDTrainingArguments
-from unweave.core.chat import ChatFormat
-from unweave.pcd.bank import PLACEHOLDERS, SPLITS, load_bank
+from unweave.core.data.chat import ChatFormat
 from unweave.pcd.data import Example
-from unweave.pcd.questions import load_questions
-from unweave.pcd.tasks import TASKS, Tasks, question_example
+from unweave.pcd.questions.bank import PLACEHOLDERS, SPLITS, load_bank
+from unweave.pcd.questions.rows import load_questions
+from unweave.pcd.questions.tasks import TASKS, Tasks, question_example
 
 import tiny
 

@@ -9,7 +9,7 @@ from transformers import AutoModel
 
 from _unweave_launcher import main
 from unweave.core.tables import flatten
-from unweave.pcd.bank import load_bank
+from unweave.pcd.questions.bank import load_bank
 
 ROOT = Path(__file__).parents[1]
 

@@ -6,8 +6,8 @@ import datasets
 import pytest
 
 from unweave.core.llm import EndpointLLM, LocalLLM
-from unweave.pcd.questions import NONE_OF_THESE, load_questions
-from unweave.pcd.synthsys import SynthSysArguments, build_synthsys
+from unweave.pcd.questions.rows import NONE_OF_THESE, load_questions
+from unweave.pcd.questions.synthsys import SynthSysArguments, build_synthsys
 
 import tiny
 

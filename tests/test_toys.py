@@ -11,9 +11,10 @@ from torch.testing import assert_close
 
 from _unweave_launcher import main
 from unweave import VPDDecomposition, VPDTrainer, VPDTrainingArguments
-from unweave.vpd import toy_models, toys
-from unweave.vpd.toy_models import ToyConfig, ToyModel, train_toy
-from unweave.vpd.toys import TOYS, column_match, cross_layer_share, identity_score
+from unweave.vpd.toys import models as toy_models
+from unweave.vpd.toys import recovery
+from unweave.vpd.toys.models import ToyConfig, ToyModel, train_toy
+from unweave.vpd.toys.recovery import TOYS, column_match, cross_layer_share, identity_score
 
 
 def test_tms_5_2_is_recovered(tmp_path, capsys):
@@ -28,7 +29,7 @@ def test_tms_5_2_is_recovered(tmp_path, capsys):
 
 @pytest.mark.parametrize("name", ["tms-40-10-id", "resid-mlp-2"])
 def test_the_other_toys_learn_their_features_and_run(name, tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(toys, "ROWS", 64)
+    monkeypatch.setattr(recovery, "ROWS", 64)
     monkeypatch.setitem(TOYS[name].subject, "width", 200)
     main(["vpd", "toy", name, "--output_dir", str(tmp_path), "--max_steps", "2", "--eval_windows", "8", "--json"])
     found, toy = json.loads(capsys.readouterr().out), ToyModel.from_pretrained(tmp_path / "subject")

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import unweave
 from unweave.cli.training import loading_options
-from unweave.core.speed import has_compiler
+from unweave.core.fast.speed import has_compiler
 from unweave.vpd.masks import Sources
 
 import tiny

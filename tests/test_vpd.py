@@ -4,14 +4,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from unweave.core.speed import measuring
+from unweave.core.fast.speed import measuring
 from unweave.core.tables import flatten
 from unweave.vpd.adversary import PersistentAdversary, pgd
 from unweave.vpd.components import DecomposedLinear
-from unweave.vpd.exactness import centre, input_moments, restore
+from unweave.vpd.evaluation.metrics import decomposition_metrics, verdict
 from unweave.vpd.masks import Sources, Trial, mask_between, random_subsets, uniform
-from unweave.vpd.metrics import decomposition_metrics, verdict
-from unweave.vpd.muon import MuonAdamW
+from unweave.vpd.training.exactness import centre, input_moments, restore
+from unweave.vpd.training.muon import MuonAdamW
 
 import tiny
 

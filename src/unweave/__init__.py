@@ -7,16 +7,16 @@ from transformers import AutoConfig, AutoModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
 from unweave.interpret.labeling import LabelArguments, label_units
-from unweave.pcd.arguments import PCDTrainingArguments
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.modeling import PCDForConditionalExplanation
 from unweave.pcd.pipeline import TASK, ConceptExplanationPipeline
-from unweave.pcd.trainer import PCDTrainer
-from unweave.vpd.arguments import VPDTrainingArguments
+from unweave.pcd.training.arguments import PCDTrainingArguments
+from unweave.pcd.training.trainer import PCDTrainer
 from unweave.vpd.configuration import VPDConfig
 from unweave.vpd.modeling import VPDDecomposition
-from unweave.vpd.toy_models import ToyModel
-from unweave.vpd.trainer import VPDTrainer
+from unweave.vpd.toys.models import ToyModel
+from unweave.vpd.training.arguments import VPDTrainingArguments
+from unweave.vpd.training.trainer import VPDTrainer
 
 __all__ = [
     "LabelArguments",

@@ -2,11 +2,11 @@
 
 from typing import Any, NamedTuple
 
-from unweave.core.storage import saved_config
+from unweave.core.checkpoint.storage import saved_config
 from unweave.pcd.modeling import PCDForConditionalExplanation
-from unweave.pcd.trainer import PCDTrainer
+from unweave.pcd.training.trainer import PCDTrainer
 from unweave.vpd.modeling import VPDDecomposition
-from unweave.vpd.trainer import VPDTrainer
+from unweave.vpd.training.trainer import VPDTrainer
 
 
 class Method(NamedTuple):

@@ -10,7 +10,7 @@ import torch
 from unweave.app import markup
 from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, section, tag
-from unweave.core.generation import Prefill
+from unweave.core.subject.generation import Prefill
 from unweave.pcd.explain import SITE, TokenConcepts
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 

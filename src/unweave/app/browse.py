@@ -7,7 +7,7 @@ import gradio as gr
 from unweave.app import markup
 from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, tag
-from unweave.core.modeling import UnweaveModel
+from unweave.core.checkpoint.modeling import UnweaveModel
 
 PAGE = 12
 

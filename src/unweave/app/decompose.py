@@ -10,10 +10,10 @@ from markupsafe import Markup
 from unweave.app import markup
 from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, section, tag
-from unweave.core.frozen import short_names
+from unweave.core.subject.frozen import short_names
 from unweave.vpd import editing
+from unweave.vpd.analysis.drawing import graph_svg
 from unweave.vpd.attribution import attribution_graph
-from unweave.vpd.drawing import graph_svg
 from unweave.vpd.modeling import VPDDecomposition
 
 MOST_TOKENS, PREDICTIONS, MOST_IN_ROW = 24, 5, 7

@@ -11,8 +11,8 @@ from unweave.app.ask import AskTab
 from unweave.app.browse import BrowseTab
 from unweave.app.decompose import DecomposeTab
 from unweave.app.markup import tag
-from unweave.core.cards import public_name
-from unweave.core.modeling import UnweaveModel
+from unweave.core.checkpoint.cards import public_name
+from unweave.core.checkpoint.modeling import UnweaveModel
 from unweave.methods import method_of
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 

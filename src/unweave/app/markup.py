@@ -6,8 +6,8 @@ from typing import Any
 import gradio as gr
 from markupsafe import Markup, escape
 
+from unweave.core.checkpoint.units import Excerpt, Unit
 from unweave.core.tables import visible
-from unweave.core.units import Excerpt, Unit
 
 # Clicks on anything with `data-pick` reach Python as a click event with that value.
 _PICKING = """

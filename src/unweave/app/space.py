@@ -9,7 +9,7 @@ from pathlib import Path
 
 from huggingface_hub import HfApi, SpaceCard, SpaceCardData
 
-from unweave.core.modeling import UnweaveModel
+from unweave.core.checkpoint.modeling import UnweaveModel
 
 
 def check_publishable(model: UnweaveModel) -> None:

@@ -7,8 +7,8 @@ from unweave.app import space
 from unweave.cli import training
 from unweave.cli.options import Parser, convert_all, fields_of, new_file, pick
 from unweave.cli.report import Report
-from unweave.core.arguments import DataArguments
-from unweave.core.cards import CARD_NAME, SAMPLED, is_users
+from unweave.core.checkpoint.cards import CARD_NAME, SAMPLED, is_users
+from unweave.core.training.arguments import DataArguments
 from unweave.methods import METHODS, method_of
 from unweave.vpd.modeling import VPDDecomposition
 

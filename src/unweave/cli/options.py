@@ -12,7 +12,7 @@ from typing import Any
 import pydantic
 import yaml
 
-from unweave.core.configuration import UnweaveConfig
+from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.settings import refuse_unknown
 
 

@@ -9,13 +9,13 @@ from safetensors.torch import load_file
 from unweave.cli import training
 from unweave.cli.options import Parser
 from unweave.cli.report import Report
-from unweave.core.speed import measuring
+from unweave.core.fast.speed import measuring
 from unweave.core.tables import visible
-from unweave.pcd.audit import SECRETS
-from unweave.pcd.audit import audit as run_audit
-from unweave.pcd.bank import load_bank
+from unweave.pcd.evaluation.audit import SECRETS
+from unweave.pcd.evaluation.audit import audit as run_audit
 from unweave.pcd.explain import Explanation
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.questions.bank import load_bank
 
 
 def audit(parser: Parser) -> Report:

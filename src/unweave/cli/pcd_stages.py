@@ -12,13 +12,13 @@ from accelerate import PartialState
 from unweave.cli import training
 from unweave.cli.options import Parser, convert_all, pick
 from unweave.cli.report import Report
-from unweave.core.checkpoints import refuse_changes, run_settings
 from unweave.core.llm import LocalLLM, open_llm
 from unweave.core.settings import refuse_unknown, setting
-from unweave.pcd.arguments import STAGES, PCDTrainingArguments
+from unweave.core.training.resume import refuse_changes, run_settings
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
-from unweave.pcd.synthsys import SynthSysArguments, build_synthsys
-from unweave.pcd.trainer import PCDTrainer
+from unweave.pcd.questions.synthsys import SynthSysArguments, build_synthsys
+from unweave.pcd.training.arguments import STAGES, PCDTrainingArguments
+from unweave.pcd.training.trainer import PCDTrainer
 
 
 @dataclass

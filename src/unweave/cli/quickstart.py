@@ -13,9 +13,9 @@ from unweave.cli.options import Parser
 from unweave.cli.pcd import describe
 from unweave.cli.report import Report
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
-from unweave.pcd.trainer import PCDTrainer
+from unweave.pcd.training.trainer import PCDTrainer
 from unweave.vpd.modeling import VPDDecomposition
-from unweave.vpd.trainer import VPDTrainer
+from unweave.vpd.training.trainer import VPDTrainer
 
 TEXT = "The patients were treated with the new drug for six weeks, and"
 MESSAGE, QUESTION = "Can you help me fix my bicycle?", "What is the topic?"

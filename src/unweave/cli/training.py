@@ -12,12 +12,12 @@ from transformers import BitsAndBytesConfig, set_seed
 from transformers.utils import SAFE_WEIGHTS_NAME
 
 from unweave.cli.options import Parser, new_file, pick
-from unweave.core.cards import PICTURE_NAME, RUN_NAME
-from unweave.core.checkpoints import last_checkpoint
-from unweave.core.files import check_source
-from unweave.core.modeling import UnweaveModel
+from unweave.core.checkpoint.cards import PICTURE_NAME, RUN_NAME
+from unweave.core.checkpoint.modeling import UnweaveModel
+from unweave.core.data.files import check_source
 from unweave.core.settings import setting
-from unweave.core.trainer import UnweaveTrainer
+from unweave.core.training.resume import last_checkpoint
+from unweave.core.training.trainer import UnweaveTrainer
 
 
 @dataclass

@@ -12,16 +12,18 @@ from unweave.cli import training
 from unweave.cli.checkpoints import trained_arguments
 from unweave.cli.options import Parser, new_file, pick
 from unweave.cli.report import Report
-from unweave.core.arguments import DataArguments
-from unweave.core.storage import saved_config
+from unweave.core.checkpoint.storage import saved_config
 from unweave.core.tables import visible
-from unweave.vpd import clustering, editing, toys
+from unweave.core.training.arguments import DataArguments
+from unweave.vpd import editing
+from unweave.vpd.analysis import clustering
+from unweave.vpd.analysis.drawing import graph_svg
 from unweave.vpd.attribution import OUTPUT, attribution_graph
 from unweave.vpd.configuration import VPDConfig
-from unweave.vpd.drawing import graph_svg
 from unweave.vpd.modeling import VPDDecomposition
-from unweave.vpd.toy_models import ToyConfig, train_toy
-from unweave.vpd.trainer import VPDTrainer
+from unweave.vpd.toys import recovery
+from unweave.vpd.toys.models import ToyConfig, train_toy
+from unweave.vpd.training.trainer import VPDTrainer
 
 
 def train(parser: Parser) -> Report:
@@ -31,24 +33,26 @@ def train(parser: Parser) -> Report:
 
 def toy(parser: Parser) -> Report:
     parser.epilog = "Each toy has its own defaults, which run.json records."
-    parser.positional("name", f"One of: {', '.join(toys.TOYS)}.", choices=toys.TOYS, metavar="NAME")
+    parser.positional("name", f"One of: {', '.join(recovery.TOYS)}.", choices=recovery.TOYS, metavar="NAME")
     parser.add_fields("run", training.RunOptions, ["overwrite"])
     parser.add_fields("model", VPDConfig)
     parser.add_fields("training", VPDTrainer.args_class)
     given = parser.values()
-    values = toys.TOYS[given["name"]].settings | given
+    values = recovery.TOYS[given["name"]].settings | given
     folder = training.output_folder(values)
     if not (folder / "subject").is_dir() or saved_config(folder / "subject").get("model_type") != ToyConfig.model_type:
         for name in ("subject", "importances.png", "weights.png"):
             new_file(folder / name, values.get("overwrite", False))
-    subject = train_toy(ToyConfig(**toys.TOYS[given["name"]].subject), values["seed"])
+    subject = train_toy(ToyConfig(**recovery.TOYS[given["name"]].subject), values["seed"])
     subject.save_pretrained(folder / "subject")
-    metrics = training.train(VPDDecomposition, toys.ToyTrainer, values | {"subject": str(folder / "subject")})
+    metrics = training.train(VPDDecomposition, recovery.ToyTrainer, values | {"subject": str(folder / "subject")})
     model = VPDDecomposition.from_pretrained(folder)
     start = VPDDecomposition.from_subject(subject, **pick(values, VPDConfig))
-    control = {f"{name}_untrained": value for name, value in toys.toy_scores(start).items() if name in toys.SCORES}
-    toys.draw_toy(model, folder)
-    return Report(toys.toy_scores(model) | control | metrics)
+    control = {
+        f"{name}_untrained": value for name, value in recovery.toy_scores(start).items() if name in recovery.SCORES
+    }
+    recovery.draw_toy(model, folder)
+    return Report(recovery.toy_scores(model) | control | metrics)
 
 
 def _analysis(parser: Parser, output: str, data: bool = True) -> None:

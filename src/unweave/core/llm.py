@@ -8,12 +8,12 @@ from typing import Any, Protocol, Self
 import torch
 from huggingface_hub import InferenceClient
 
-from unweave.core.chat import ChatFormat, Conversation, as_messages
-from unweave.core.generation import Prefill
-from unweave.core.loading import SubjectLike, load_subject
-from unweave.core.probing import probe
+from unweave.core.data.chat import ChatFormat, Conversation, as_messages
 from unweave.core.retry import retried
-from unweave.core.subject import Subject
+from unweave.core.subject.generation import Prefill
+from unweave.core.subject.language_model import Subject
+from unweave.core.subject.loading import SubjectLike, load_subject
+from unweave.core.subject.probing import probe
 
 
 class LLM(Protocol):

@@ -12,10 +12,10 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from unweave.core.chat import ChatFormat
-from unweave.core.modeling import UnweaveModel
+from unweave.core.checkpoint.modeling import UnweaveModel
+from unweave.core.checkpoint.units import Excerpt, Unit
+from unweave.core.data.chat import ChatFormat
 from unweave.core.tables import visible
-from unweave.core.units import Excerpt, Unit
 
 LENGTH = 32
 TOP, SAMPLED, POOL = 6, 24, 256

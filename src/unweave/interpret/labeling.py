@@ -10,13 +10,13 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from unweave.core.arguments import DataArguments
-from unweave.core.cards import SAMPLED, public_name
-from unweave.core.corpus import Corpus, chunks
+from unweave.core.checkpoint.cards import SAMPLED, public_name
+from unweave.core.checkpoint.modeling import UnweaveModel
+from unweave.core.checkpoint.units import Unit, Units
+from unweave.core.data.corpus import Corpus, chunks
 from unweave.core.llm import LLM
-from unweave.core.modeling import UnweaveModel
 from unweave.core.settings import check_settings, setting
-from unweave.core.units import Unit, Units
+from unweave.core.training.arguments import DataArguments
 from unweave.interpret import scoring
 from unweave.interpret.harvest import LENGTH, Harvest, spread
 from unweave.interpret.journal import Journal

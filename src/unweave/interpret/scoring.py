@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from unweave.core.chat import ChatFormat
+from unweave.core.data.chat import ChatFormat
 from unweave.interpret.harvest import Window, peak_position, pieces_of, spread
 
 BEFORE, AFTER = 14, 4  # tokens that the LLM sees around a window's peak

@@ -1,8 +1,8 @@
 """What rebuilds a PCD."""
 
-from unweave.core.configuration import UnweaveConfig
+from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.settings import setting
-from unweave.core.subject import Subject
+from unweave.core.subject.language_model import Subject
 
 
 class PCDConfig(UnweaveConfig):

@@ -11,8 +11,8 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from unweave.core.chat import ChatFormat, Conversation, as_messages
-from unweave.core.generation import pad
+from unweave.core.data.chat import ChatFormat, Conversation, as_messages
+from unweave.core.subject.generation import pad
 
 Span = str | tuple[int, int] | None
 

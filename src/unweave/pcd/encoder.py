@@ -7,7 +7,7 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unweave.core.outliers import is_usual
+from unweave.core.subject.outliers import is_usual
 from unweave.pcd.configuration import PCDConfig
 
 

@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from unweave.core.chat import Conversation
-from unweave.core.corpus import chunks
-from unweave.core.generation import Prefill, pad
+from unweave.core.data.chat import Conversation
+from unweave.core.data.corpus import chunks
+from unweave.core.subject.generation import Prefill, pad
 from unweave.pcd.data import Example, Span, answer_ids, decoder_prompt, question_text, read_example
 
 if TYPE_CHECKING:

@@ -11,11 +11,11 @@ from torch import Tensor
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pytorch_utils import Conv1D
 
-from unweave.core.frozen import Frozen
-from unweave.core.memory import reserve
-from unweave.core.modeling import Activations, UnweaveModel
-from unweave.core.probing import check_writable
-from unweave.core.speed import plain
+from unweave.core.checkpoint.modeling import Activations, UnweaveModel
+from unweave.core.fast.speed import plain
+from unweave.core.subject.frozen import Frozen
+from unweave.core.subject.probing import check_writable
+from unweave.core.training.memory import reserve
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.data import Batch
 from unweave.pcd.encoder import ConceptEncoder, Encoded

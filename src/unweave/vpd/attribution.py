@@ -15,11 +15,11 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from unweave.core.speed import holding
+from unweave.core.fast.speed import holding
 from unweave.vpd.components import OVERRIDES
+from unweave.vpd.evaluation.metrics import PGD_STEP_SIZE, PGD_STEPS
 from unweave.vpd.gates import importance, penalized_importance
 from unweave.vpd.masks import Sources, mask_between, uniform
-from unweave.vpd.metrics import PGD_STEP_SIZE, PGD_STEPS
 from unweave.vpd.modeling import VPDDecomposition
 
 EMBEDDING, OUTPUT = "embedding", "output"

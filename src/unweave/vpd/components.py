@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.pytorch_utils import Conv1D
 
-from unweave.core.speed import fusible
+from unweave.core.fast.speed import fusible
 
 Side = Literal["input", "output"]
 

@@ -2,7 +2,7 @@
 
 from typing import Literal
 
-from unweave.core.configuration import UnweaveConfig
+from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.settings import setting
 
 

@@ -11,8 +11,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.pytorch_utils import Conv1D
 
-from unweave.core.speed import holding
-from unweave.core.storage import read_json
+from unweave.core.checkpoint.storage import read_json
+from unweave.core.fast.speed import holding
 from unweave.vpd.components import OVERRIDES, unit_sides
 from unweave.vpd.modeling import VPDDecomposition
 

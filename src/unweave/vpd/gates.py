@@ -8,8 +8,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unweave.core.attention import attention
-from unweave.core.speed import compute_dtype, fusible, recomputed
+from unweave.core.fast.attention import attention
+from unweave.core.fast.speed import compute_dtype, fusible, recomputed
 from unweave.vpd.components import DecomposedLinear
 
 LEAK = 0.01

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from unweave.core.speed import fusible
+from unweave.core.fast.speed import fusible
 from unweave.vpd.gates import importance
 from unweave.vpd.modeling import Masks, VPDDecomposition
 

@@ -11,12 +11,11 @@ from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import CausalLMOutput
 
-from unweave.core.frozen import Frozen, UnsupportedSubjectError, matches
-from unweave.core.memory import STORED, reserve
-from unweave.core.modeling import Activations, UnweaveModel
+from unweave.core.checkpoint.modeling import Activations, UnweaveModel
+from unweave.core.fast.speed import compute_dtype, holding
 from unweave.core.settings import refuse_unknown
-from unweave.core.speed import compute_dtype, holding
-from unweave.vpd import plots
+from unweave.core.subject.frozen import Frozen, UnsupportedSubjectError, matches
+from unweave.core.training.memory import STORED, reserve
 from unweave.vpd.components import (
     OVERRIDES,
     DecomposedLinear,
@@ -27,6 +26,7 @@ from unweave.vpd.components import (
     weight_of,
 )
 from unweave.vpd.configuration import VPDConfig
+from unweave.vpd.evaluation import plots
 from unweave.vpd.gates import HybridGate, MLPGate, TransformerGate, importance
 from unweave.vpd.vectors import VectorSubject
 

@@ -9,9 +9,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor, nn
 
-from unweave.core.arguments import DataArguments
-from unweave.core.corpus import HELD_OUT_SHARE
-from unweave.core.frozen import Frozen, UnsupportedSubjectError
+from unweave.core.data.corpus import HELD_OUT_SHARE
+from unweave.core.subject.frozen import Frozen, UnsupportedSubjectError
+from unweave.core.training.arguments import DataArguments
 
 
 class SquaredError:

@@ -1,0 +1,310 @@
+"""The base model: a frozen subject, and checkpoints that hold only what was trained around it."""
+
+import copy
+import functools
+import json
+import os
+import shutil
+import tempfile
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple, Self
+
+import torch
+from huggingface_hub import HfApi
+from jaxtyping import Float, Int
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers import PreTrainedModel, PreTrainedTokenizerBase
+from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
+
+from unweave.core.checkpoint import storage
+from unweave.core.checkpoint.cards import CARD_NAME, RUN_NAME, is_users, public_name, write_card
+from unweave.core.checkpoint.configuration import UnweaveConfig
+from unweave.core.checkpoint.units import EXAMPLES_NAME, UNITS_NAME, Units, weights_digest
+from unweave.core.data.chat import ChatFormat
+from unweave.core.fast.speed import holding
+from unweave.core.settings import refuse_unknown
+from unweave.core.subject.fingerprint import fingerprint, same_weights
+from unweave.core.subject.frozen import Frozen
+from unweave.core.subject.language_model import Subject
+from unweave.core.subject.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, load_subject
+from unweave.core.subject.probing import probe
+from unweave.core.training.memory import STORED
+
+
+class Activations(NamedTuple):
+    """The units of one site that fire in a batch."""
+
+    indices: Int[Tensor, "firings 3"]  # row, position, unit
+    values: Float[Tensor, " firings"]
+
+
+def _take(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    taken = {name: options.pop(name, None) for name in names}
+    return {name: value for name, value in taken.items() if value is not None}
+
+
+class UnweaveModel(PreTrainedModel):
+    """Base of `PCDForConditionalExplanation` and `VPDDecomposition`."""
+
+    accepts_loss_kwargs = False
+    supports_gradient_checkpointing = True
+    # What the card says of the method and of its metrics, and code that uses a loaded `model`.
+    card_title: str
+    card_legend: str
+    card_limits: str
+    card_snippet: str
+    # The number of units at each site.
+    sizes: dict[str, int]
+    # What `from_subject` passes to the subject unless the caller says otherwise.
+    subject_defaults: dict[str, Any] = {}
+
+    def __init__(
+        self, config: UnweaveConfig, subject: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None
+    ) -> None:
+        super().__init__(config)
+        self.subject = self.freeze(subject)
+        self._fingerprint = fingerprint(subject)
+        config.subject_fingerprint = config.subject_fingerprint or self._fingerprint
+        self.check_subject(config)
+        config.subject_dtype = str(next(w.dtype for w in subject.parameters() if w.is_floating_point())).removeprefix(
+            "torch."
+        )
+        # accelerate looks for these on the outer model, and then leaves its weights where they are.
+        for name in ("hf_device_map", "is_loaded_in_4bit", "is_loaded_in_8bit"):
+            if hasattr(subject, name):
+                setattr(self, name, getattr(subject, name))
+        self.tokenizer = tokenizer
+        self._chat = None if tokenizer is None else ChatFormat(tokenizer)
+        # The settings and metrics of training, which the card is written from.
+        self.run: dict[str, Any] = {}
+        self.units = Units()
+        self.stored_dtype = torch.float32
+
+    @staticmethod
+    def freeze(model: Any) -> Any:
+        subject = Subject(model)
+        probe(subject)
+        return subject
+
+    @property
+    def chat(self) -> ChatFormat:
+        if self._chat is None:
+            raise ValueError("The subject has no tokenizer. Pass `tokenizer`, or give token ids, not text.")
+        return self._chat
+
+    def special_ids(self) -> Tensor:
+        """The tokens that statistics leave out."""
+        return torch.tensor(sorted(self.chat.special_ids) if self.tokenizer else [], dtype=torch.long)
+
+    @classmethod
+    def from_subject(
+        cls,
+        subject: SubjectLike,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        revision: str | None = None,
+        **options: Any,
+    ) -> Self:
+        """Start on `subject`: a Hub id, a folder or a loaded model, which is left unchanged.
+
+        `options` are config fields, and `dtype`, `device_map`, `attn_implementation`, `quantization_config`,
+        `trust_remote_code` and Hub options for the subject.
+        """
+        loading = _take(options, SUBJECT_OPTIONS + HUB_OPTIONS)
+        config = cls.config_class(**options)
+        if isinstance(subject, str | os.PathLike):
+            loading = cls.subject_defaults | loading
+        model, tokenizer, config.subject_id, config.subject_revision = load_subject(
+            subject, tokenizer, revision or config.subject_revision, **loading
+        )
+        return cls(config, model, tokenizer).eval()
+
+    @classmethod
+    def from_pretrained(
+        cls,
+        checkpoint: str | os.PathLike[str],
+        subject: SubjectLike | None = None,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        **options: Any,
+    ) -> Self:
+        """Load a checkpoint and the subject that it names, or the copy of it given as `subject`."""
+        hub, loading = _take(options, HUB_OPTIONS), _take(options, SUBJECT_OPTIONS)
+        place = hub | _take(options, ("revision", "subfolder"))
+        # The Auto classes and pipelines add these.
+        _take(options, ("config", "adapter_kwargs", "name_or_path", "code_revision", "proxies"))
+        refuse_unknown(
+            (name for name, value in options.items() if value is not None and not name.startswith("_")),
+            (*HUB_OPTIONS, *SUBJECT_OPTIONS, "revision", "subfolder", "subject", "tokenizer"),
+        )
+        saved = storage.saved_config(checkpoint, **place)
+        if saved.get("model_type") != cls.config_class.model_type:
+            kind = repr(saved["model_type"]) if "model_type" in saved else "no"
+            raise ValueError(f"{checkpoint} holds {kind} model, not a {cls.__name__}.")
+        config = storage.own_config(cls.config_class, saved)
+        weights = cached_file(checkpoint, SAFE_WEIGHTS_NAME, **place)
+        stored = storage.stored_numbers(weights)
+
+        revision = config.subject_revision if subject is None else None
+        subject = storage.locate_subject(config) if subject is None else subject
+        if isinstance(subject, str | os.PathLike) and loading.get("dtype", "auto") == "auto":
+            loading["dtype"] = config.subject_dtype
+        loaded = load_subject(subject, tokenizer, revision, **hub, **loading)
+        with torch.random.fork_rng(devices=[]), holding(STORED, stored):
+            model = cls(config, loaded.model, loaded.tokenizer)
+        if loaded.name and (config.subject_id is None or config.subject_revision is None):
+            config.subject_id, config.subject_revision = loaded.name, loaded.revision
+        model.stored_dtype = storage.load_into(model.own_weights(), weights)
+        optional = functools.partial(cached_file, checkpoint, _raise_exceptions_for_missing_entries=False, **place)
+        if run := optional(RUN_NAME):
+            model.run = storage.read_json(run)
+        if units := optional(UNITS_NAME):
+            model.units = Units.load(units, optional(EXAMPLES_NAME))
+            model.drop_stale_units()
+        return model.eval()
+
+    def check_subject(self, config: UnweaveConfig) -> None:
+        if not same_weights(config.subject_fingerprint or "", self._fingerprint):
+            raise ValueError(
+                f"This checkpoint was trained on different subject weights than those of "
+                f"{self.subject.name!r}. Its subject was {config.subject_id!r}. Give the original, or "
+                "a copy of it, as `subject`."
+            )
+
+    def own_weights(self) -> dict[str, Tensor]:
+        """Every tensor that the method adds to the subject."""
+        raise NotImplementedError
+
+    def running(self) -> list[Frozen]:
+        """Which of the subject and its twin run in training."""
+        raise NotImplementedError
+
+    def unit_activations(self, input_ids: Int[Tensor, "batch seq"]) -> dict[str, Activations]:
+        """Which units fire at which tokens, for each site."""
+        raise NotImplementedError
+
+    @property
+    def header(self) -> list[int]:
+        """The tokens that come before plain text."""
+        raise NotImplementedError
+
+    def draw_metrics(self, metrics: dict[str, Any], file: Path) -> bool:
+        """Draw held-out figures to `file`, and say whether the method has such a picture."""
+        return False
+
+    # Labels.
+
+    def unit_names(self) -> list[tuple[str, int]]:
+        """The (site, id) of each unit, when they are numbered through all the sites."""
+        return [(site, id) for site, size in self.sizes.items() for id in range(size)]
+
+    def unit_weights(self) -> dict[str, Tensor]:
+        """The tensors that labels describe."""
+        return self.own_weights()
+
+    def digest(self) -> str:
+        return weights_digest(self.unit_weights())
+
+    def label(self, site: str, id: int) -> str | None:
+        return unit.name if (unit := self.units.get((site, id))) else None
+
+    def drop_stale_units(self) -> None:
+        if self.units and self.units.digest != self.digest():
+            warnings.warn("The labels describe other weights, and are dropped. Run `unweave label`.", stacklevel=2)
+            self.units = Units()
+
+    # Saving.
+
+    def save_pretrained(self, save_directory: str | os.PathLike[str], dtype: torch.dtype | str | None = None) -> None:
+        """Write the config, the method's own weights, any labels, and a card.
+
+        `dtype` stores parameters at that precision. By default it is the one they were loaded from, if that loses
+        nothing.
+        """
+        folder = Path(save_directory)
+        self._write(folder, self.config, self.run, dtype, folder.resolve().name, examples=True)
+
+    def push_to_hub(
+        self,
+        repo_id: str,
+        *,
+        private: bool | None = None,
+        token: str | bool | None = None,
+        dtype: torch.dtype | str | None = None,
+        examples: bool = False,
+        card: str | os.PathLike[str] | None = None,
+        **commit: Any,
+    ) -> Any:
+        """Upload what `export` writes. `commit` goes to `HfApi.upload_folder`."""
+        api = HfApi(token=token)
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        if commit.get("revision") and not commit["revision"].startswith("refs/"):
+            api.create_branch(repo_id, branch=commit["revision"], exist_ok=True)
+        with tempfile.TemporaryDirectory() as folder:
+            self.export(folder, repo_id, dtype, examples=examples, card=card)
+            return api.upload_folder(repo_id=repo_id, folder_path=folder, **commit)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        repo_id: str,
+        dtype: torch.dtype | str | None = None,
+        *,
+        examples: bool = False,
+        card: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Save for sharing as `repo_id`: local paths are cut to their last part.
+
+        The labels' excerpts of the corpus are left out unless `examples`. The file `card` replaces the written one.
+        """
+        config, run = copy.deepcopy(self.config), copy.deepcopy(self.run)
+        if config.subject_id and (name := public_name(config.subject_id)) != config.subject_id:
+            storage.subject_note(config).write_text(config.subject_id, encoding="utf-8")
+            config.subject_id = name
+        for stage in run.get("stages", []):
+            stage |= {key: public_name(value) for key, value in stage.items() if isinstance(value, str)}
+        self._write(Path(folder), config, run, dtype, repo_id, examples)
+        if card:
+            shutil.copyfile(card, Path(folder, CARD_NAME))
+
+    def _stored(self, weights: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
+        return {
+            name: (tensor.to(dtype) if isinstance(tensor, nn.Parameter) else tensor).detach().contiguous()
+            for name, tensor in weights.items()
+        }
+
+    def _write(
+        self, folder: Path, config: UnweaveConfig, run: dict[str, Any], dtype: Any, name: str, examples: bool
+    ) -> None:
+        own = self.own_weights()
+        if dtype is None:
+            lossless = all((own[key] == w).all() for key, w in self._stored(own, self.stored_dtype).items())
+            dtype = self.stored_dtype if lossless else torch.float32
+        dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
+        tensors = self._stored(own, dtype)
+        if broken := [key for key, tensor in tensors.items() if not tensor.isfinite().all()]:
+            raise FloatingPointError(f"Nothing was saved, because {broken[0]} is not finite.")
+        existing = folder / "config.json"
+        if existing.exists() and (kind := storage.read_json(existing).get("model_type")) != config.model_type:
+            raise FileExistsError(f"{folder} holds another model ({kind}). Save to a new folder.")
+        self.drop_stale_units()
+        config.architectures = [type(self).__name__]
+        with storage.drafting(folder) as draft:
+            save_file(tensors, draft / SAFE_WEIGHTS_NAME, metadata={"format": "pt"})
+            (draft / RUN_NAME).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
+            shutil.copymode(draft / RUN_NAME, draft / SAFE_WEIGHTS_NAME)  # safetensors makes it private
+            if self.units:
+                self.units.save(draft, weights_digest(self._stored(self.unit_weights(), dtype)), examples)
+            write_card(draft, self, config, run, name)
+            if is_users(folder / CARD_NAME):
+                (draft / CARD_NAME).unlink()
+            config.save_pretrained(draft)
+
+    # transformers would otherwise re-initialise or tie weights that are already loaded.
+    def _init_weights(self, module: nn.Module) -> None: ...
+    def init_weights(self) -> None: ...
+    def tie_weights(self, *args: Any, **kwargs: Any) -> None: ...
+
+    # The Trainer's fast path does the checkpointing, because transformers' own is off in eval mode.
+    def gradient_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None: ...
+    def activation_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None: ...

@@ -1,0 +1,1 @@
+"""Precision, compilation and attention. None of it changes the maths."""

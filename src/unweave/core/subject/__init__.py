@@ -1,0 +1,1 @@
+"""Any causal language model, frozen: loading, probing, its blocks, its head and generation."""

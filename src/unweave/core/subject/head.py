@@ -1,0 +1,116 @@
+"""Cross-entropy and KL divergence from final states, without storing logits.
+
+For a frozen linear head E, let lse(h) = logsumexp(Eh) and μ(h) = softmax(Eh)ᵀE, which is its gradient.
+Both losses can be written with these two alone, and both come from one loop over the vocabulary.
+"""
+
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float, Int
+from torch import Tensor, nn
+from torch.nn import functional as F
+
+from unweave.core.fast.speed import compute_dtype
+
+# How many logits exist at a time: few enough for a CPU's cache, enough to keep a GPU busy.
+CPU_CHUNK, GPU_CHUNK = 2**21, 2**27
+
+
+class Target(NamedTuple):
+    """The subject's side of a KL divergence, computed once for all the passes over a batch."""
+
+    state: Float[Tensor, "*tokens width"]
+    lse: Float[Tensor, " *tokens"] | None = None
+    mean: Float[Tensor, "*tokens width"] | None = None
+
+
+def _lse_and_mean(h: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+    flat = h.flatten(0, -2).to(weight.dtype)
+    rows = max(256, (CPU_CHUNK if h.device.type == "cpu" else GPU_CHUNK) // max(1, len(flat)))
+    peak = flat.new_full((len(flat), 1), -torch.inf, dtype=torch.float32)
+    total, mean = torch.zeros_like(peak), torch.zeros_like(flat, dtype=torch.float32)
+    with torch.autocast(h.device.type, enabled=False):
+        for start in range(0, len(weight), rows):
+            chunk = weight[start : start + rows]
+            logits = F.linear(flat, chunk, None if bias is None else bias[start : start + rows])
+            higher = torch.maximum(peak, logits.amax(-1, keepdim=True))
+            shrink, peak = (peak - higher).exp(), higher
+            odds = logits.sub_(peak.to(logits.dtype)).exp_()
+            total = total.mul_(shrink).add_(odds.sum(-1, keepdim=True))
+            mean = mean.mul_(shrink).add_(odds @ chunk)
+    return (peak + total.log()).view(h.shape[:-1]), (mean / total).view(h.shape)
+
+
+class _LogSumExp(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, h: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        lse, mean = _lse_and_mean(h, weight, bias)
+        ctx.save_for_backward(mean)
+        return lse
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None, None]:
+        return grad[..., None] * ctx.saved_tensors[0], None, None
+
+
+class Head:
+    """The subject's output layer: logits = scale·(Eh + b), then cap·tanh(logits / cap) if it has a cap."""
+
+    loss_name = "kl"
+
+    def __init__(self, layer: nn.Linear, scale: float = 1.0, cap: float | None = None) -> None:
+        self.layer, self.scale, self.cap = layer, scale, cap
+        self._centred: dict[tuple[torch.device, torch.dtype], tuple[Tensor, Tensor | None]] = {}
+
+    def logits(self, h: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens vocab"]:
+        weight = self.layer.weight
+        return self.finish(F.linear(h.to(weight), weight, self.layer.bias).float())
+
+    def scores(self, h: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens vocab"]:
+        """The logits up to a constant for each token: enough for choosing one, and safe in bfloat16."""
+        if self.cap is not None:
+            return self.logits(h)
+        weight, bias = self._matrix()
+        return F.linear(h.to(weight), weight, bias)
+
+    def finish(self, logits: Tensor) -> Tensor:
+        logits = logits if self.scale == 1 else logits * self.scale
+        return logits if self.cap is None else self.cap * torch.tanh(logits / self.cap)
+
+    def cross_entropy(
+        self, h: Float[Tensor, "*tokens width"], labels: Int[Tensor, " *tokens"]
+    ) -> Float[Tensor, " *tokens"]:
+        """−log p(y | h) = lse(h) − E_y·h."""
+        if self.cap is not None:
+            return -self.logits(h).log_softmax(-1).gather(-1, labels[..., None]).squeeze(-1)
+        weight, bias = self._matrix()
+        h, labels = h.to(weight.device).float(), labels.to(weight.device)
+        chosen = (h * weight[labels]).sum(-1)
+        return _LogSumExp.apply(h, weight, bias) - (chosen if bias is None else chosen + bias[labels])
+
+    @torch.no_grad()
+    def target(self, h: Float[Tensor, "*tokens width"]) -> Target:
+        if self.cap is not None:
+            return Target(h)
+        weight, bias = self._matrix()
+        h = h.to(weight.device).float()
+        return Target(h, *_lse_and_mean(h, weight, bias))
+
+    def divergence(self, target: Target, h: Float[Tensor, "*tokens width"]) -> Float[Tensor, " *tokens"]:
+        """KL(p(· | h₀) ‖ p(· | h)) = lse(h) − lse(h₀) + (h₀ − h)·μ(h₀)."""
+        if target.lse is None or target.mean is None:
+            p, q = (self.logits(state).log_softmax(-1) for state in (target.state, h))
+            return F.kl_div(q, p, reduction="none", log_target=True).sum(-1)
+        h = h.to(target.state)
+        return _LogSumExp.apply(h, *self._matrix()) - target.lse + ((target.state - h) * target.mean).sum(-1)
+
+    def _matrix(self) -> tuple[Tensor, Tensor | None]:
+        """E less its mean row. That leaves the softmax as it is, and keeps logits small enough for bf16."""
+        weight, bias = self.layer.weight, self.layer.bias
+        key = weight.device, compute_dtype(weight)
+        if key not in self._centred:
+            with torch.inference_mode(False), torch.no_grad():
+                centred = (weight - weight.mean(0)).mul_(self.scale).to(key[1])
+                self._centred[key] = centred, None if bias is None else (bias * self.scale).to(key[1])
+        return self._centred[key]

@@ -1,0 +1,92 @@
+"""Loading a subject and its tokenizer from a Hub id, a folder or a model in memory."""
+
+import hashlib
+import os
+from pathlib import Path
+from typing import Any, NamedTuple, TypeAlias
+
+import torch
+from huggingface_hub import cached_assets_path, try_to_load_from_cache
+from torch import nn
+from transformers import (
+    AutoModel,
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    PreTrainedConfig,
+    PreTrainedModel,
+    PreTrainedTokenizerBase,
+)
+from transformers.utils import cached_file
+
+from unweave.core.data.files import check_source
+
+SubjectLike: TypeAlias = str | os.PathLike[str] | nn.Module
+
+HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
+SUBJECT_OPTIONS = ("dtype", "device_map", "attn_implementation", "quantization_config", "trust_remote_code")
+
+# Up to this many parameters, a subject is held in float32 unless the caller asks for another dtype.
+SMALL_SUBJECT = 10**9
+# The one kind of saved subject that is not a language model.
+TOY_TYPE = "unweave_toy"
+
+
+class Loaded(NamedTuple):
+    model: PreTrainedModel
+    tokenizer: PreTrainedTokenizerBase | None
+    name: str | None
+    revision: str | None
+
+
+def load_subject(
+    subject: SubjectLike, tokenizer: PreTrainedTokenizerBase | None, revision: str | None, **options: Any
+) -> Loaded:
+    hub = {key: options[key] for key in (*HUB_OPTIONS, "trust_remote_code") if key in options}
+    if isinstance(subject, str | os.PathLike):
+        name = os.fspath(subject)
+        check_source(name)
+        options = {"trust_remote_code": False} | options
+        saved = _read_config(name, revision, hub)
+        auto = AutoModel if saved.get("model_type") == TOY_TYPE else AutoModelForCausalLM
+        # Hub kernels for eval mode have no backward pass, and gradients flow through the subject.
+        model = auto.from_pretrained(name, revision=revision, use_kernels=False, **options)
+        if not {"dtype", "quantization_config"} & set(options) and model.num_parameters() <= SMALL_SUBJECT:
+            model = model if getattr(model, "is_quantized", False) else model.to(torch.float32)
+    else:
+        model, name = subject, getattr(subject, "name_or_path", "")
+        if given := [key for key in SUBJECT_OPTIONS if key in options]:
+            raise ValueError(f"{given[0]} can't be applied to a subject that is already loaded.")
+    if not name:
+        return Loaded(model, tokenizer, None, None)
+
+    if Path(name).is_dir():
+        name, revision = str(Path(name).resolve()), None
+    elif found := try_to_load_from_cache(name, "config.json", options.get("cache_dir"), revision):
+        revision = Path(found).parent.name if isinstance(found, str) else revision
+    if tokenizer is None and _has_tokenizer(name, revision, hub):
+        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, **{"trust_remote_code": False} | hub)
+    return Loaded(model, tokenizer, name, revision)
+
+
+def _read_config(name: str, revision: str | None, hub: dict[str, Any]) -> dict[str, Any]:
+    try:
+        return PreTrainedConfig.get_config_dict(name, revision=revision, **hub)[0]
+    except OSError as error:
+        raise OSError(
+            f"Could not get the model {name!r}. Check its name. If it is gated or private, get access on its Hub page "
+            f"and run `hf auth login`. Or give a local copy as `subject`.\n{error}"
+        ) from error
+
+
+def _has_tokenizer(name: str, revision: str | None, hub: dict[str, Any]) -> bool:
+    """Given no files, AutoTokenizer makes a tokenizer with an empty vocabulary."""
+    return any(
+        cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False, **hub)
+        for file in ("tokenizer_config.json", "tokenizer.json")
+    )
+
+
+def cache_folder(kind: str, *key: Any) -> Path:
+    """A folder in the Hugging Face cache that belongs to `key`."""
+    digest = hashlib.sha256(repr(key).encode()).hexdigest()[:16]
+    return cached_assets_path("unweave", kind, digest)

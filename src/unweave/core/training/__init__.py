@@ -1,0 +1,1 @@
+"""The base Trainer and its arguments: saving, resuming, interrupts and memory."""

@@ -1,0 +1,1 @@
+"""A PCD's held-out figures, controls and audits."""

@@ -1,0 +1,147 @@
+"""Answering questions beside the controls that show where the answers come from."""
+
+import random
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from tqdm.auto import tqdm
+
+from unweave.core.data.corpus import chunks
+from unweave.core.llm import mentions
+from unweave.core.subject.generation import Prefill
+from unweave.pcd.data import question_text
+from unweave.pcd.explain import Query, choose, make_query, read_activations, write_answers
+from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.questions.rows import Question
+
+FREE_TOKENS = 16
+SOURCES = ("decoder", "shuffled", "no_concepts", "subject")
+
+
+class Answers(NamedTuple):
+    """For one question: what each of `SOURCES` answered, and each concept's peak strength over the span."""
+
+    given: dict[str, str]
+    peaks: dict[int, float]
+
+
+@torch.no_grad()
+def answer_all(
+    model: PCD, rows: Sequence[Question], batch_size: int, steering: Float[Tensor, "rows width"] | None = None
+) -> list[Answers]:
+    """Ask the decoder with a row's own concepts, with another row's and with none, and ask the subject."""
+    queries = [make_query(model, row.messages, row.question, row.choices, row.span) for row in rows]
+    vectors: dict[int, Tensor] = {}
+    found = [Answers({}, {}) for _ in rows]
+    for batch in _batches(queries, batch_size):
+        activations = read_activations(model, [queries[i].example for i in batch]).float()
+        encoded, concepts = model.encode(activations if steering is None else activations + steering[batch, None])
+        for place, i in enumerate(batch):
+            read = len(queries[i].example.span)
+            vectors[i] = encoded[place, :read]
+            if concepts is not None:
+                values, order = concepts.values[place, :read].flatten().sort()
+                found[i].peaks.update(
+                    zip(concepts.indices[place].flatten()[order].tolist(), values.tolist(), strict=True)
+                )
+
+    donors = _donors(rows)
+    for batch in tqdm(_batches(queries, batch_size), "Answering", unit="batch", leave=False):
+        for source, owners in (("decoder", batch), ("shuffled", [donors[i] for i in batch]), ("no_concepts", batch)):
+            asked = [
+                queries[i]._replace(example=queries[i].example._replace(span=queries[owner].example.span))
+                for i, owner in zip(batch, owners, strict=True)
+            ]
+            given = pad_sequence([vectors[owner] for owner in owners], batch_first=True)
+            if source == "no_concepts":
+                given = model.encoder.blank(given)
+            for i, answer in zip(batch, _ask_decoder(model, asked, given), strict=True):
+                found[i].given[source] = answer
+        steered = None if steering is None else steering[batch]
+        answers = _ask_subject(model, [rows[i] for i in batch], [queries[i] for i in batch], steered)
+        for i, answer in zip(batch, answers, strict=True):
+            found[i].given["subject"] = answer
+    return found
+
+
+def _batches(queries: Sequence[Query], size: int) -> list[list[int]]:
+    """Rows with choices apart from those without, and rows of like length together."""
+    order = sorted(range(len(queries)), key=lambda i: len(queries[i].example.span) + len(queries[i].example.prompt))
+    return [
+        batch
+        for free in (False, True)
+        for batch in chunks((i for i in order if (queries[i].choices is None) == free), size)
+    ]
+
+
+def _donors(rows: Sequence[Question]) -> dict[int, int]:
+    """Whose concepts each row borrows: a random other row of its group, so that only the content differs."""
+    groups = defaultdict(list)
+    for i, row in enumerate(rows):
+        groups[row.group].append(i)
+    donors: dict[int, int] = {}
+    for members in groups.values():
+        random.Random(0).shuffle(members)
+        donors |= dict(zip(members, members[1:] + members[:1], strict=True))
+    return {i: (i + 1) % len(rows) if donor == i else donor for i, donor in donors.items()}
+
+
+def _best(queries: Sequence[Query], scores: Sequence[Tensor]) -> list[str]:
+    return [(query.choices or ())[int(row.argmax())] for query, row in zip(queries, scores, strict=True)]
+
+
+def _ask_decoder(model: PCD, queries: Sequence[Query], vectors: Tensor) -> list[str]:
+    if queries[0].choices:
+        return _best(queries, choose(model, queries, vectors))
+    written = write_answers(model, [query.example for query in queries], vectors, FREE_TOKENS)
+    return [model.chat.decode(ids).strip() for ids in written]
+
+
+def _ask_subject(model: PCD, rows: Sequence[Question], queries: Sequence[Query], steering: Tensor | None) -> list[str]:
+    """The question goes at the end of the user's turn. The subject sees the whole conversation."""
+    chat, prompts = model.chat, []
+    for row in rows:
+        asking = question_text(row.question, row.choices).removesuffix("\nAnswer:")
+        *earlier, last = row.messages
+        if last["role"] != "user":
+            earlier, last = row.messages, {"role": "user", "content": ""}
+        ids = chat.render([*earlier, last | {"content": f"{last['content']}\n{asking}".strip()}]).ids
+        prompts.append(ids + chat.encode(["The answer is"])[0])
+
+    def steer(stream: Tensor) -> Tensor:
+        tails = torch.tensor(
+            [len(prompt) - query.example.span.start for prompt, query in zip(prompts, queries, strict=True)]
+        )
+        from_span = (torch.arange(stream.shape[1], 0, -1) <= tails[:, None]).to(stream)
+        return stream if steering is None else stream + from_span[..., None] * steering[:, None].to(stream)
+
+    prefill = Prefill(model.subject, prompts, model.subject.editing(model.config.read_layer, steer))
+    if rows[0].choices:
+        return _best(queries, prefill.score([chat.encode([f" {c}." for c in row.choices or ()]) for row in rows]))
+    return [chat.decode(ids).strip() for ids in prefill.generate(FREE_TOKENS, chat.special_ids)]
+
+
+def tabulate(rows: Sequence[Question], found: Sequence[Answers], keys: Sequence[str]) -> dict[str, dict[str, Any]]:
+    """Accuracy, its interval, chance and the controls, for each distinct key.
+
+    A free answer is right if it contains the true one.
+    """
+    from unweave.pcd.evaluation.scores import AnswerAccuracy
+
+    metric, table = AnswerAccuracy(keep_in_memory=True), {}
+    for key in sorted(set(keys)):
+        pairs = [(row, answers) for row, answers, own in zip(rows, found, keys, strict=True) if own == key]
+        scores = {}
+        for source in SOURCES:
+            said = [(row, answers.given[source]) for row, answers in pairs]
+            predictions = [row.answer if not row.choices and mentions(text, row.answer) else text for row, text in said]
+            scores[source] = metric.compute(predictions=predictions, references=[row.answer for row, _ in pairs])
+        chance = sum(1 / len(row.choices) for row, _ in pairs if row.choices) / len(pairs)
+        controls = {source: scores[source]["accuracy"] for source in SOURCES[1:]}
+        table[key] = {"rows": len(pairs), **scores["decoder"], "chance": chance, **controls}
+    return table

@@ -1,0 +1,73 @@
+"""Held-out figures of a PCD."""
+
+import statistics
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+from jaxtyping import Int
+from torch import Tensor
+
+from unweave.pcd.data import collate, window_examples
+from unweave.pcd.evaluation.controls import answer_all, tabulate
+from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.questions.rows import Question
+
+
+@torch.no_grad()
+def window_metrics(
+    model: PCD, windows: Int[Tensor, "windows seq"], middle: int, suffix: int, batch_size: int
+) -> dict[str, float]:
+    """The suffix loss with each row's own concepts and with another row's, and the share of concepts used."""
+    if len(windows) < 2:
+        raise ValueError("Evaluation needs two held-out windows. Add text, or give `eval_dataset`.")
+    batches = [collate(window_examples(part, middle, suffix), model.start_id) for part in windows.split(batch_size)]
+    fired = torch.zeros_like(model.encoder.idle_tokens, dtype=torch.bool)
+    parts = []
+    for batch in batches:
+        vectors, concepts = model.encode(model.read(batch["input_ids"], batch["read_positions"]))
+        parts.append(vectors)
+        if concepts is not None:
+            fired[concepts.indices] = True
+
+    def loss(vectors: Tensor) -> float:
+        pairs = zip(vectors.split(batch_size), batches, strict=True)
+        return sum(float(model.answer_loss(part, batch)) * len(part) for part, batch in pairs) / len(windows)
+
+    own = torch.cat(parts)
+    metrics = {"suffix_loss": loss(own), "suffix_loss_shuffled": loss(own.roll(1, 0))}
+    if model.config.bottleneck:
+        metrics["alive_fraction"] = float(fired.float().mean())
+    return metrics | {"windows": len(windows)}
+
+
+def question_metrics(model: PCD, rows: Sequence[Question], batch_size: int) -> dict[str, Any]:
+    """Accuracy and its controls: overall, for each group, and for each attribute within a group."""
+    if len(rows) < 2:
+        raise ValueError("Evaluation needs two held-out questions. Add rows, or give `eval_questions`.")
+    found = answer_all(model, rows, batch_size)
+    keys = [f"{row.group}: {row.attribute}" for row in rows]
+    groups, attributes = tabulate(rows, found, [row.group for row in rows]), tabulate(rows, found, keys)
+
+    recalls = defaultdict(list)
+    for key, entry in attributes.items():
+        members = [i for i, own in enumerate(keys) if own == key]
+        if (
+            recall := _concept_recall([found[i].peaks for i in members], [rows[i].answer for i in members])
+        ) is not None:
+            entry["concept_recall"] = recall
+            recalls[rows[members[0]].group].append(recall)
+    for group, values in recalls.items():
+        groups[group]["concept_recall"] = statistics.fmean(values)
+    overall = sum(entry["accuracy"] * entry["rows"] for entry in groups.values()) / len(rows)
+    return {"answer_accuracy": overall, "groups": groups, "attributes": attributes}
+
+
+def _concept_recall(peaks: Sequence[dict[int, float]], answers: Sequence[str]) -> float | None:
+    from unweave.pcd.evaluation.scores import ConceptRecall
+
+    if not (used := sorted(set().union(*peaks))) or max(Counter(answers).values()) < 4:
+        return None
+    strengths = [[row.get(id, 0.0) for id in used] for row in peaks]
+    return ConceptRecall(keep_in_memory=True).compute(predictions=strengths, references=answers)["concept_recall"]

@@ -1,0 +1,1 @@
+"""Questions to train and test on: the bank, tasks, SynthSys and question files."""

@@ -1,0 +1,1 @@
+"""Training a PCD: its arguments, its starts and its trainer."""

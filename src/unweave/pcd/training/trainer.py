@@ -1,0 +1,189 @@
+"""Training a PCD."""
+
+import functools
+import itertools
+import random
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from unweave.core.data.corpus import Corpus
+from unweave.core.fast.speed import measuring
+from unweave.core.training.trainer import UnweaveTrainer
+from unweave.pcd.data import Batch, Example, collate, window_examples
+from unweave.pcd.encoder import Encoded, revival_loss
+from unweave.pcd.evaluation.metrics import question_metrics, window_metrics
+from unweave.pcd.explain import make_query
+from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.questions.bank import load_bank
+from unweave.pcd.questions.rows import Question, load_questions
+from unweave.pcd.questions.tasks import TEXT_QUESTIONS, Tasks, question_example, task_batches
+from unweave.pcd.training.arguments import PCDTrainingArguments
+from unweave.pcd.training.warmup import start_encoder
+
+# The default warm-up is skipped where it would be too short to help, and holds at most 1 GB of activations.
+LEAST_WARMUP_TOKENS, MOST_WARMUP_VALUES = 16_384, 2**28
+
+
+def held_out_questions(args: PCDTrainingArguments, given: Any = None) -> list[Question]:
+    """Up to `eval_rows` of each group. A run that only pretrains has none."""
+    source = args.eval_questions or (args.questions if given is None else given)
+    if source is None:
+        return []
+    if isinstance(source, str) and source == "bank":
+        return load_bank(args.bank).draw_split(args.question_split, args.eval_rows)
+    rows, groups = load_questions(source, args.question_split), defaultdict(list)
+    for row in random.Random(0).sample(rows, len(rows)):
+        groups[row.group].append(row)
+    return [row for members in groups.values() for row in members[: args.eval_rows]]
+
+
+class PCDTrainer(UnweaveTrainer):
+    """Trains on pretraining windows, on questions, or on both. `questions` may be rows in memory."""
+
+    args_class = PCDTrainingArguments
+    eval_settings = (
+        *("prefix_length", "middle_length", "suffix_length", "eval_windows", "per_device_eval_batch_size", "bf16"),
+        *("eval_questions", "question_split", "eval_rows", "questions", "bank"),
+    )
+    compile_above = 4e13
+    compile_blocks = True
+    memory_advice = "or load the subject in 4 bits (--load_in_4bit)"
+
+    def __init__(self, *args: Any, questions: Any = None, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.questions = self.args.questions if questions is None else questions
+        if self.questions is not None and "questions" not in (self.args.tasks or ()):
+            raise ValueError('Questions were given, but `tasks` has no weight for them. Use the "finetune" stage.')
+        if self.questions is None and "questions" in (self.args.tasks or ()):
+            raise ValueError("Give `questions`: your own rows, or a dataset from `unweave pcd synthsys`.")
+
+    # Data.
+
+    @staticmethod
+    def make_corpus(model: PCD, args: PCDTrainingArguments, train: Any = None, held_out: Any = None) -> Corpus:
+        length = args.prefix_length + args.middle_length + args.suffix_length
+        return Corpus(model, args, length, model.header, train, held_out)
+
+    def check_data(self) -> None:
+        super().check_data()
+        for row in held_out_questions(self.args, self.questions):
+            make_query(self.model, row.messages, row.question, row.choices, row.span)
+        next(self.batches())
+
+    @functools.cached_property
+    def _given_examples(self) -> list[Example]:
+        rows = [] if self.questions is None else load_questions(self.questions, "train")
+        examples = [question_example(self.model.chat, row) for row in rows]
+        for row, example in zip(rows, examples, strict=True):
+            longest = max(example.span.stop, len(example.span) + len(example.prompt) + len(example.answer))
+            self.model.subject.check_length(longest, f"The row that asks {row.question!r:.60}")
+        return examples
+
+    def _examples(self, windows: Tensor) -> list[Example]:
+        return window_examples(windows, self.args.middle_length, self.args.suffix_length)
+
+    def batches(self) -> Iterator[dict[str, Batch]]:
+        args = self.args
+        streams: dict[str, Iterator[list[Example]]] = {}
+        if args.window_rows:
+            shard = self.corpus.batches(args.window_rows, self.data_seed, args.process_index, args.world_size)
+            streams["suffix"] = map(self._examples, shard)
+        if args.tasks:
+            streams["answer"] = self._task_batches()
+        for parts in zip(*streams.values(), strict=True):
+            yield {name: collate(rows, self.model.start_id) for name, rows in zip(streams, parts, strict=True)}
+
+    def _task_batches(self) -> Iterator[list[Example]]:
+        """Every rank draws a whole step's rows and takes its share, so the split into batches changes nothing."""
+        args, size = self.args, self.args.per_device_train_batch_size - self.args.window_rows
+        parts = args.world_size * args.gradient_accumulation_steps
+        texts = self.corpus.batches(64, self.data_seed + 1) if set(args.tasks) & set(TEXT_QUESTIONS) else ()
+        windows = itertools.chain.from_iterable(map(self._examples, texts))
+        tasks = Tasks(self.model.chat, load_bank(args.bank))
+        for rows in task_batches(tasks, args.tasks, self._given_examples, windows, size * parts, self.data_seed):
+            for part in range(args.process_index, parts, args.world_size):
+                yield rows[part * size : (part + 1) * size]
+
+    # Training.
+
+    def start_run(self, resuming: bool) -> None:
+        model, encoder = self.model, self.model.encoder
+        self._trains_encoder = model.config.bottleneck and not self.args.freeze_encoder
+        self._special = model.special_ids().to(encoder.mean.device)
+        # What this step's batches have added: each concept's firings, then the number of tokens.
+        self._activity = encoder.mean.new_zeros(len(encoder.idle_tokens) + 1)
+        encoder.requires_grad_(model.config.bottleneck)
+        if not encoder.calibrated and not resuming:
+            # Every rank uses the same windows and seed, so all agree without talking.
+            windows = self.corpus.batches(32, self.data_seed)
+            start_encoder(model, windows, len(self.corpus.header), self._warmup_tokens(), self.args.bf16)
+        encoder.requires_grad_(self._trains_encoder)
+
+    def _warmup_tokens(self) -> int:
+        if self.args.encoder_warmup_tokens is not None:
+            return self.args.encoder_warmup_tokens
+        tokens = int(self.corpus.windows_wanted) * self.corpus.length // 4
+        return 0 if tokens < LEAST_WARMUP_TOKENS else min(tokens, MOST_WARMUP_VALUES // self.model.subject.width)
+
+    def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
+        is_new = self.optimizer is None
+        optimizer = super().create_optimizer(*args, **kwargs)
+        if is_new:
+            encoder = set(self.model.encoder.parameters())
+            for group in list(optimizer.param_groups):
+                if own := [weight for weight in group["params"] if weight in encoder]:
+                    group["params"] = [weight for weight in group["params"] if weight not in encoder]
+                    optimizer.add_param_group(group | {"params": own, "lr": group["lr"] * self.args.encoder_lr_scale})
+        return optimizer
+
+    def _plain_tokens(self, batch: Batch) -> Tensor:
+        """The tokens read that count towards statistics: no padding, and no special tokens."""
+        ids = batch["input_ids"].gather(1, batch["read_positions"])
+        return batch["read_mask"] & (ids[..., None] != self._special).all(-1)
+
+    def loss_weights(self) -> dict[str, float]:
+        share = self.args.window_rows / self.args.per_device_train_batch_size
+        return {"suffix": share, "answer": 1 - share, "revival": self.args.revival_weight}
+
+    def losses(self, model: nn.Module, batch: dict[str, Batch]) -> dict[str, Tensor]:
+        outputs = model(batch)
+        losses = {name: output.loss for name, output in outputs.items()}
+        if self._trains_encoder:
+            dead, shares = self.model.encoder.idle_tokens >= self.args.dead_after_tokens, self.loss_weights()
+            revivals = [shares[name] * self._revival(outputs[name].concepts, batch[name], dead) for name in batch]
+            losses |= {"revival": torch.stack(revivals).sum(), "dead_fraction": dead.float().mean()}
+        return losses
+
+    def _revival(self, concepts: Encoded, batch: Batch, dead: Tensor) -> Tensor:
+        """Count the batch's firings, and return its revival loss, averaged within each row and then over rows."""
+        counts = self._plain_tokens(batch).float()
+        firings = counts[..., None].expand_as(concepts.indices)
+        self._activity.index_add_(0, concepts.indices.flatten(), firings.flatten())
+        self._activity[-1] += counts.sum()
+        per_token = revival_loss(concepts.alignments, dead, self.args.revival_k)
+        return ((per_token * counts).sum(1) / counts.sum(1).clamp(min=1)).mean()
+
+    def finish_step(self) -> None:
+        """A concept that fired on any rank, in any of the step's batches, is alive on all."""
+        activity = self.accelerator.reduce(self._activity, "sum")
+        self.model.encoder.idle_tokens.add_(activity[-1].long()).masked_fill_(activity[:-1] > 0, 0)
+        self._activity.zero_()
+
+    # Evaluation.
+
+    def measure(self, corpus: Corpus) -> dict[str, Any]:
+        return self.held_out_metrics(self.model, self.args, corpus, self.questions)
+
+    @staticmethod
+    def held_out_metrics(
+        model: PCD, args: PCDTrainingArguments, corpus: Corpus, questions: Any = None
+    ) -> dict[str, Any]:
+        windows, rows = corpus.held_out(args.eval_windows), held_out_questions(args, questions)
+        size = args.per_device_eval_batch_size
+        with measuring(model.running(), args.bf16):
+            metrics = window_metrics(model, windows, args.middle_length, args.suffix_length, size)
+            return metrics | (question_metrics(model, rows, size) if rows else {})

@@ -1,0 +1,1 @@
+"""A decomposition's held-out figures."""

@@ -1,0 +1,1 @@
+"""Toy models with known mechanisms, and how well a decomposition recovers them."""

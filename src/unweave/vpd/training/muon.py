@@ -1,0 +1,61 @@
+"""Muon for matrices and AdamW for the rest, as the one optimiser that the Trainer expects."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from jaxtyping import Float
+from torch import Tensor
+
+from unweave.core.fast.speed import has_fast_bf16
+
+
+def orthogonalize(x: Float[Tensor, "stack short long"], steps: int = 5) -> Tensor:
+    """Newton-Schulz iterations, which move every singular value close to 1."""
+    x = x / x.norm(dim=(1, 2), keepdim=True).clamp(min=1e-7)
+    for _ in range(steps):
+        gram = x @ x.mT
+        x = torch.baddbmm(x, torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315), x, beta=3.4445)
+    return x
+
+
+class MuonAdamW(torch.optim.AdamW):
+    """Groups with `muon=True` get Muon.
+
+    `torch.optim.Muon` takes matrices only, and iterates on each alone. A decomposition has many small ones, so
+    here those of one shape go together. Updates are scaled to AdamW's size, so one learning rate serves both.
+    """
+
+    momentum = 0.95
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        groups = self.param_groups
+        self.param_groups = [group for group in groups if not group.get("muon")]
+        try:
+            loss = super().step(closure)
+        finally:
+            self.param_groups = groups
+        for group in groups:
+            if group.get("muon"):
+                self._muon(group)
+        return loss
+
+    def _muon(self, group: dict[str, Any]) -> None:
+        alike = defaultdict(list)
+        for weight in group["params"]:
+            if weight.grad is not None:
+                state = self.state[weight]
+                if not state:  # AdamW expects a step count in every state that it loads
+                    state |= {"step": torch.zeros(()), "velocity": torch.zeros_like(weight)}
+                update = weight.grad.lerp(state["velocity"].lerp_(weight.grad, 1 - self.momentum), self.momentum)
+                wide = weight.shape[0] <= weight.shape[1]
+                pair = (weight, update) if wide else (weight.T, update.T)
+                alike[pair[0].shape, weight.device].append(pair)
+        for (shape, device), pairs in alike.items():
+            dtype = torch.bfloat16 if has_fast_bf16(device) else torch.float32
+            updates = orthogonalize(torch.stack([update.to(dtype) for _, update in pairs]))
+            for (weight, _), update in zip(pairs, updates, strict=True):
+                if group["weight_decay"]:
+                    weight.mul_(1 - group["lr"] * group["weight_decay"])
+                weight.add_(update, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)
