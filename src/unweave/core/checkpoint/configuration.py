@@ -1,17 +1,20 @@
 """The part of a config that names the subject."""
 
 import dataclasses
-from typing import Any
+from typing import Any, ClassVar
 
 from transformers import PreTrainedConfig
 
 from unweave.core.settings import check_settings, refuse_unknown
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 class UnweaveConfig(PreTrainedConfig):
     """Base of `PCDConfig` and `VPDConfig`. The model fills in the subject's fields."""
+
+    # The fields that format 1 lacks, with the values that rebuild its models.
+    format_1_fields: ClassVar[dict[str, Any]] = {}
 
     format_version: int = FORMAT_VERSION
     subject_id: str | None = None

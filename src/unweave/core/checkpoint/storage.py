@@ -16,7 +16,7 @@ from safetensors.torch import load_file
 from torch import Tensor
 from transformers import PreTrainedConfig
 
-from unweave.core.checkpoint.configuration import UnweaveConfig
+from unweave.core.checkpoint.configuration import FORMAT_VERSION, UnweaveConfig
 from unweave.core.data.files import check_source
 from unweave.core.subject.loading import cache_folder
 
@@ -30,6 +30,8 @@ def own_config(config_class: Any, saved: dict[str, Any]) -> UnweaveConfig:
     """Only unweave's fields are read. Some of transformers' own name code to fetch."""
     inherited = {field.name for field in dataclasses.fields(PreTrainedConfig)}
     names = {field.name for field in dataclasses.fields(config_class)} - inherited
+    if saved.get("format_version") == 1:
+        saved = config_class.format_1_fields | saved | {"format_version": FORMAT_VERSION}
     try:
         return config_class(**{name: value for name, value in saved.items() if name in names})
     except TypeError as error:
