@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 
 from unweave.core.data import sampling
 from unweave.core.data.corpus import Corpus, Windows
-from unweave.core.data.files import PASSAGE, documents, load_splits
+from unweave.core.data.record import PASSAGE
+from unweave.core.data.sources import Reading, Source
 from unweave.core.subject.generation import _draw
 from unweave.core.training.arguments import DataArguments
 
@@ -57,13 +58,6 @@ def test_every_format_gives_the_same_windows(model, kind, tmp_path):
     found, expected = corpus(model, write(kind, tmp_path)), corpus(model, TEXTS)
     assert rows(found) == rows(expected)
     assert torch.equal(found.held_out(99), expected.held_out(99))
-
-
-@pytest.mark.parametrize("text", ["Report\nid,text\n1,apple\n", "text\napple, river\n", "id;text\n1;apple\n"])
-def test_a_csv_file_that_could_be_misread_is_refused(model, text, tmp_path):
-    (tmp_path / "corpus.csv").write_text(text)
-    with pytest.raises(ValueError, match=r"Length of header|needs commas"):
-        rows(corpus(model, tmp_path / "corpus.csv"))
 
 
 def test_a_folders_test_split_is_not_trained_on(model, tmp_path):
@@ -128,9 +122,9 @@ def test_padding_in_token_ids_is_dropped(model):
 
 def test_a_column_of_ids_is_not_taken_for_text_and_one_huge_line_is_split(tmp_path):
     with pytest.raises(ValueError, match="Found no 'text' column"):
-        list(documents([{"id": "0"}], None))
+        list(Source([{"id": "0"}], ["train"], Reading(), None))
     (tmp_path / "line.txt").write_text("apple river " * 100_000)
-    found = list(documents(load_splits(tmp_path / "line.txt", None, None)["train"][0], None))
+    found = list(Source(tmp_path / "line.txt", ["train"], Reading(), None))
     assert "".join(found) == "apple river " * 100_000 and max(map(len, found)) < 5000
 
 

@@ -71,6 +71,6 @@ def test_push_and_load_back(tmp_path, subject_folder):
         for private in (tmp_path, subject_folder.parent, "hf_dummy"):
             assert all(str(private).encode() not in content for content in hub.repos[name].values())
     config = json.loads(hub.repos["user/pcd"]["config.json"])
-    assert (config["subject_id"], len(config["subject_revision"]), config["format_version"]) == ("user/subject", 40, 1)
+    assert (config["subject_id"], len(config["subject_revision"]), config["format_version"]) == ("user/subject", 40, 2)
     assert b"base_model: user/subject" in hub.repos["user/pcd"]["README.md"]
     assert b"suffix_loss_shuffled" in hub.repos["user/pcd"]["README.md"]

@@ -7,10 +7,14 @@ from unweave.app import space
 from unweave.cli import training
 from unweave.cli.options import Parser, convert_all, fields_of, new_file, pick
 from unweave.cli.report import Report
-from unweave.core.checkpoint.cards import CARD_NAME, SAMPLED, is_users
+from unweave.core.checkpoint.cards import CARD_NAME, is_users
+from unweave.core.data.corpus import Corpus
+from unweave.core.data.sampling import SAMPLED
 from unweave.core.training.arguments import DataArguments
 from unweave.methods import METHODS, method_of
 from unweave.vpd.modeling import VPDDecomposition
+
+UNKNOWN_OVERLAP = "This checkpoint has no record of its training text, so it may have seen this text."
 
 
 def trained_arguments(model: Any, values: dict[str, Any]) -> Any:
@@ -40,10 +44,14 @@ def evaluate(parser: Parser) -> Report:
     plot = values["plot"] and new_file(values["plot"], values["overwrite"])
     model = training.load(model_class, values)
     args = trained_arguments(model, values)
-    metrics = trainer.held_out_metrics(model, args, trainer.make_corpus(model, args))
+    corpus, notes = trainer.make_corpus(model, args), {}
+    if isinstance(corpus, Corpus):
+        print(corpus.describe(training=False))
+        notes = {} if corpus.is_known_held_out else {"note": UNKNOWN_OVERLAP}
+    metrics = trainer.held_out_metrics(model, args, corpus)
     if plot:
         model.draw_metrics(metrics, plot)
-    return Report(metrics | {"dataset": args.eval_dataset or args.dataset or SAMPLED})
+    return Report(metrics | {"dataset": args.eval_dataset or args.dataset or SAMPLED} | notes)
 
 
 def push(parser: Parser) -> Report:

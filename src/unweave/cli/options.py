@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import dataclasses
+import datetime
 import sys
 import typing
 from collections.abc import Collection, Iterable
@@ -10,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-import yaml
+from ruamel.yaml import YAML, YAMLError
 
 from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.settings import refuse_unknown
@@ -39,10 +40,15 @@ def new_file(name: str | Path, overwrite: bool) -> Path:
     return file
 
 
+def parse_yaml(text: str | bytes) -> Any:
+    """Unlike PyYAML, this refuses a key that is given twice."""
+    return YAML(typ="safe", pure=True).load(text)
+
+
 def read_recipe(file: str | Path) -> dict[str, Any]:
     try:
-        recipe = yaml.safe_load(Path(file).read_text(encoding="utf-8-sig"))
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        recipe = parse_yaml(Path(file).read_bytes())
+    except YAMLError as error:
         raise ValueError(f"{file} is not valid YAML in UTF-8: {error}") from error
     if not isinstance(recipe, dict):
         raise ValueError(f"{file} must hold `name: value` settings.")
@@ -56,14 +62,16 @@ def _kinds(hint: Any) -> set[Any]:
 
 
 def convert(field: dataclasses.Field[Any], value: Any) -> Any:
-    """A value from a flag or a recipe, as its field's type. YAML reads 1e-4 as text, for one."""
+    """A value from a flag or a recipe, as its field's type."""
     kinds = _kinds(field.type)
     if isinstance(value, str) and str not in kinds and kinds - {typing.Literal, type(None)}:
-        with contextlib.suppress(yaml.YAMLError):
-            parsed = yaml.safe_load(value)
+        with contextlib.suppress(YAMLError):
+            parsed = parse_yaml(value)
             value = [value] if list in kinds and not isinstance(parsed, list | None) else parsed
-    if value is False and str in kinds:  # YAML reads `no` as false
+    if value is False and str in kinds:  # as in `save_strategy: false`
         value = "no"
+    if isinstance(value, datetime.date):
+        value = value.isoformat()
     try:
         config = pydantic.ConfigDict(arbitrary_types_allowed=True, coerce_numbers_to_str=True)
         hint: Any = field.type

@@ -12,9 +12,11 @@ from accelerate import PartialState
 from unweave.cli import training
 from unweave.cli.options import Parser, convert_all, pick
 from unweave.cli.report import Report
+from unweave.core.data.files import OUTPUT_MARK, files_checksum
+from unweave.core.data.sources import source_checksum
 from unweave.core.llm import LocalLLM, open_llm
 from unweave.core.settings import refuse_unknown, setting
-from unweave.core.training.resume import refuse_changes, run_settings
+from unweave.core.training.resume import PATHS, refuse_changes, run_settings
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.synthsys import SynthSysArguments, build_synthsys
 from unweave.pcd.training.arguments import STAGES, PCDTrainingArguments
@@ -86,6 +88,10 @@ def run(parser: Parser) -> Report:
     for name in plans.keys() & STAGES.keys():  # a late stage's mistakes surface before the first starts
         PCDTrainingArguments(**pick(STAGES[name] | plans[name], PCDTrainingArguments))
 
+    if not any(Path(root).glob("*")):
+        Path(root).mkdir(parents=True, exist_ok=True)
+        Path(root, OUTPUT_MARK).touch()
+
     results: dict[str, Any] = {}
     inputs: dict[str, str] = {}
     for name, plan in plans.items():
@@ -100,12 +106,24 @@ def run(parser: Parser) -> Report:
     return Report(last | {"stages": results}, Report.table(last | {"attributes": {}, "stages": plain}))
 
 
+def _input_checksums(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, int | None]:
+    """Of what a stage reads from disk. Labelling a checkpoint changes neither its weights nor this."""
+    found = {}
+    for name in filter(values.get, names):
+        if name in PATHS:
+            found[f"{name}_checksum"] = source_checksum(values[name])
+        elif (folder := Path(values[name])).is_dir():
+            found[f"{name}_checksum"] = files_checksum(sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")]))
+    return found
+
+
 def _run_once(name: str, values: dict[str, Any], plan: dict[str, Any], record: Path) -> dict[str, Any]:
-    """A finished stage leaves a record, and is skipped when the recipe runs again."""
+    """A finished stage leaves a record, and is skipped when the recipe runs again on the same inputs."""
+    inputs = _input_checksums(values, ("subject", "bank") if name == "synthsys" else (*PATHS, "subject", "checkpoint"))
     if record.exists():
         done = json.loads(record.read_bytes())
         before, now = ({key: side.get(key) for key in done["settings"] | plan} for side in (done["settings"], plan))
-        refuse_changes(before, now, record.with_suffix(""))
+        refuse_changes(before | done.get("inputs", {}), now | inputs, record.with_suffix(""))
         return done["result"]
     print(f"\nStage: {name}")
     if name == "synthsys" and int(os.environ.get("WORLD_SIZE", 1)) > 1:
@@ -113,6 +131,8 @@ def _run_once(name: str, values: dict[str, Any], plan: dict[str, Any], record: P
     result = _synthsys(values) if name == "synthsys" else _train(name, values)
     state = PartialState()
     if state.is_main_process:
-        record.write_text(json.dumps({"settings": plan, "result": result}, indent=2), encoding="utf-8")
+        record.write_text(
+            json.dumps({"settings": plan, "inputs": inputs, "result": result}, indent=2), encoding="utf-8"
+        )
     state.wait_for_everyone()
     return result

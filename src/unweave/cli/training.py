@@ -14,15 +14,19 @@ from transformers.utils import SAFE_WEIGHTS_NAME
 from unweave.cli.options import Parser, new_file, pick
 from unweave.core.checkpoint.cards import PICTURE_NAME, RUN_NAME
 from unweave.core.checkpoint.modeling import UnweaveModel
+from unweave.core.checkpoint.storage import load_into
 from unweave.core.data.files import check_source
 from unweave.core.settings import setting
-from unweave.core.training.resume import last_checkpoint
+from unweave.core.training.resume import last_checkpoint, read_run
 from unweave.core.training.trainer import UnweaveTrainer
+
+UNEVALUATED = ".unevaluated"  # marks a folder whose model is trained and saved, but has no figures yet
 
 
 @dataclass
 class SubjectOptions:
     subject: str | None = setting(None, "The subject's Hub id or folder. With a checkpoint, a moved copy of it.")
+    revision: str | None = setting(None, "The Hub revision of `subject` or, without that, of the checkpoint.")
     dtype: Literal["float32", "bfloat16", "float16"] | None = setting(None, "The subject's precision.")
     device_map: str | None = setting(None, "Where to put the subject, such as auto.")
     attn_implementation: str | None = setting(None, "The subject's attention, such as sdpa or eager.")
@@ -39,6 +43,8 @@ class RunOptions:
 
 def loading_options(values: dict[str, Any]) -> dict[str, Any]:
     options = pick(values, SubjectOptions)
+    if values.get("checkpoint") and options.get("subject") and "revision" in options:
+        options["subject_revision"] = options.pop("revision")
     if options.pop("load_in_4bit", False):
         options["quantization_config"] = BitsAndBytesConfig(
             load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
@@ -65,7 +71,7 @@ def output_folder(values: dict[str, Any]) -> Path:
     if not values.get("output_dir"):
         raise ValueError("Give --output_dir.")
     folder = Path(values["output_dir"])
-    if values.get("overwrite"):
+    if values.get("overwrite") or (folder / UNEVALUATED).exists():
         return folder
     if (folder / "config.json").exists():
         raise FileExistsError(f"{folder} holds a finished run. Choose another --output_dir, or add --overwrite.")
@@ -89,19 +95,42 @@ def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[st
     model = _start(model_class, values)
     trainer = trainer_class(model, args)
     trainer.check_data()
-    if overwrite:
-        _clear_other_runs(trainer, folder)
-    trainer.train(args.resume_from_checkpoint or last_checkpoint(folder))
+    if _awaits_evaluation(trainer, folder, overwrite):
+        load_into(model.own_weights(), folder / SAFE_WEIGHTS_NAME)
+        model.run = read_run(folder)
+    else:
+        if overwrite:
+            _clear_other_runs(trainer, folder)
+        trainer.train(args.resume_from_checkpoint or last_checkpoint(folder))
     if values.get("half"):
         for weight in model.own_weights().values():
             if isinstance(weight, torch.nn.Parameter):
                 weight.data = weight.data.half().float()
+    dtype = "float16" if values.get("half") else None
+    if args.should_save:  # before evaluating, so that a failure there can't lose the run
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / UNEVALUATED).touch()
+        model.save_pretrained(folder, dtype)
     trainer.evaluate()
     if args.should_save:
-        model.save_pretrained(folder, "float16" if values.get("half") else None)
+        model.save_pretrained(folder, dtype)
+        (folder / UNEVALUATED).unlink()
     if args.push_to_hub:
-        trainer.push_to_hub(dtype="float16" if values.get("half") else None)
+        trainer.push_to_hub(dtype=dtype)
     return model.run["metrics"] | {"output_dir": str(folder)}
+
+
+def _awaits_evaluation(trainer: UnweaveTrainer, folder: Path, overwrite: bool) -> bool:
+    """Whether `folder` holds this run's trained weights, and only its figures are missing."""
+    if not (folder / UNEVALUATED).exists() or not (folder / "config.json").exists():
+        return False
+    try:
+        trainer.check_resumable(folder)
+    except ValueError:
+        if not overwrite:
+            raise
+        return False
+    return True
 
 
 def _clear_other_runs(trainer: UnweaveTrainer, folder: Path) -> None:

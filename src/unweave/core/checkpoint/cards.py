@@ -1,5 +1,6 @@
 """The model card, written from a run's own settings and metrics."""
 
+import copy
 import dataclasses
 import json
 import re
@@ -11,17 +12,30 @@ import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from unweave.core.checkpoint.configuration import UnweaveConfig
+from unweave.core.data.files import is_local
+from unweave.core.data.record import ROW_RECORD, TEXT_RECORD
+from unweave.core.data.sampling import SAMPLED
 from unweave.core.tables import as_text, flatten, markdown_table
 from unweave.core.training.arguments import DataArguments, UnweaveTrainingArguments
 
 RUN_NAME, CARD_NAME, PICTURE_NAME = "run.json", "README.md", "evaluation.png"
 MARK = "<!-- Written by unweave at each save. Delete this line to keep your own edits. -->"
-SAMPLED = "sampled by the subject"
+# In a run, beside its figures: the name of the text that they were measured on, and whether it was surely unseen.
+MEASURED_ON = "measured_on"
 
 
 def public_name(name: str) -> str:
     """A Hub id as it is; of a local path, only the last part."""
-    return Path(name).name if Path(name).is_absolute() else name
+    return Path(name).name if is_local(name) else name
+
+
+def public_run(run: dict[str, Any]) -> dict[str, Any]:
+    """A copy of a run with its local paths cut."""
+    run = copy.deepcopy(run)
+    for part in (*run.get("stages", []), run.get(MEASURED_ON, {})):
+        names = (key for key, value in part.items() if isinstance(value, str) and key not in (TEXT_RECORD, ROW_RECORD))
+        part |= {key: public_name(part[key]) for key in names}
+    return run
 
 
 def is_users(card: Path) -> bool:
@@ -35,12 +49,14 @@ def data_name(stage: dict[str, Any], key: str = "dataset") -> str:
 def write_card(draft: Path, model: Any, config: UnweaveConfig, run: dict[str, Any], name: str) -> None:
     """Write the card, and its picture if the method has one. `name` is what loads the checkpoint."""
     subject, stages = public_name(config.subject_id or "an unnamed model"), run.get("stages", [])
-    metrics, held_out = run.get("metrics", {}), data_name(stages[-1] if stages else {}, "eval_dataset")
+    metrics, measured = run.get("metrics", {}), run.get(MEASURED_ON, {})
+    held_out = public_name(measured.get("text") or data_name(stages[-1] if stages else {}, "eval_dataset"))
     slug = re.sub(r"[^\w./-]", "-", held_out, flags=re.ASCII)  # the Hub wants something like a dataset id
     results = [EvalResult("interpretability", slug, held_out, key, value) for key, value in flatten(metrics).items()]
     header = ModelCardData(
         library_name="unweave",
         base_model=subject if config.subject_revision else None,
+        base_model_relation="adapter" if config.subject_revision else None,
         tags=["interpretability", config.model_type],
         model_name=name.rpartition("/")[2],
         eval_results=results or None,
@@ -49,6 +65,7 @@ def write_card(draft: Path, model: Any, config: UnweaveConfig, run: dict[str, An
     parts = [
         f"---\n{header.to_yaml()}\n---\n{MARK}",
         f"# {model.card_title} for {as_text(subject)}",
+        *([f"**{verdict}**"] if metrics and (verdict := model.card_verdict(metrics)) else []),
         "This repository holds only the trained weights. Loading it also loads the subject.",
         f"```python\nfrom unweave import {kind}\n\nmodel = {kind}.from_pretrained({json.dumps(name)})\n"
         f"{model.card_snippet}\n```",
@@ -56,9 +73,10 @@ def write_card(draft: Path, model: Any, config: UnweaveConfig, run: dict[str, An
         model.card_limits,
     ]
     if metrics:
-        parts += ["## Held-out figures", f"Text: {as_text(held_out)}. {model.card_legend}", *_tables(metrics)]
+        title = "Held-out figures" if measured.get("held_out", True) else "Figures on text that training may have seen"
+        parts += [f"## {title}", f"Text: {as_text(held_out)}. {model.card_legend}", *_tables(metrics)]
         if model.draw_metrics(metrics, draft / PICTURE_NAME):
-            parts.append(f"![The held-out figures as plots]({PICTURE_NAME})")
+            parts.append(f"![The figures as plots]({PICTURE_NAME})")
     if model.units:
         legend = "Each live unit has a summary of the tokens at which it peaks."
         if "llm" in model.units.report:
@@ -81,12 +99,13 @@ def _training(config: UnweaveConfig, stages: list[dict[str, Any]]) -> Iterator[s
     """The settings that a recipe can hold: the config's, and those of each stage that unweave defines."""
     own = (field.name for field in dataclasses.fields(config) if "help" in field.metadata)
     yield _yaml({name: value for name in own if len(str(value := getattr(config, name))) < 200})
-    general = {field.name for field in dataclasses.fields(UnweaveTrainingArguments)} | {"text", "text_checksum"}
+    general = {field.name for field in dataclasses.fields(UnweaveTrainingArguments)} | {"text", TEXT_RECORD, ROW_RECORD}
     general -= {"max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "seed"}
     general -= {"warmup_steps", "lr_scheduler_type"} | {field.name for field in dataclasses.fields(DataArguments)}
     for number, stage in enumerate(stages, 1):
         title = f"Stage {number}: {stage['max_steps']} steps. Text: {as_text(data_name(stage))}."
         kept = {name: value for name, value in stage.items() if name not in general and value is not None}
+        kept = {name: value for name, value in kept.items() if not name.endswith("_checksum")}
         kept |= {name: public_name(value) for name, value in kept.items() if isinstance(value, str)}
         yield f"{title}\n\n<details><summary>Settings</summary>\n\n{_yaml(kept)}\n\n</details>"
 

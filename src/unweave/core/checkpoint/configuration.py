@@ -1,11 +1,13 @@
 """The part of a config that names the subject."""
 
 import dataclasses
+import datetime
 from typing import Any, ClassVar
 
 from transformers import PreTrainedConfig
 
-from unweave.core.settings import check_settings, refuse_unknown
+from unweave.core.data.template import DEFAULT_DATE
+from unweave.core.settings import check_settings, refuse_unknown, setting
 
 FORMAT_VERSION = 2
 
@@ -21,6 +23,9 @@ class UnweaveConfig(PreTrainedConfig):
     subject_revision: str | None = None
     subject_dtype: str | None = None
     subject_fingerprint: str | None = None
+    own_tokenizer: bool = False  # the checkpoint holds a tokenizer, because it is not the subject's
+
+    template_date: str = setting(DEFAULT_DATE, "The date that the subject's chat template takes for today's.")
 
     def __post_init__(self, **kwargs: Any) -> None:
         if self.format_version > FORMAT_VERSION:
@@ -33,4 +38,8 @@ class UnweaveConfig(PreTrainedConfig):
             known = [field.name for field in dataclasses.fields(self)]
             refuse_unknown(kwargs, [*known, "name_or_path", "attn_implementation"])
         check_settings(self)
+        try:
+            self.template_date = datetime.date.fromisoformat(str(self.template_date)).isoformat()
+        except ValueError:
+            raise ValueError(f"template_date must look like {DEFAULT_DATE}, not {self.template_date!r}.") from None
         super().__post_init__(**kwargs)

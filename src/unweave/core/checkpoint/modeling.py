@@ -19,7 +19,15 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from unweave.core.checkpoint import storage
-from unweave.core.checkpoint.cards import CARD_NAME, RUN_NAME, is_users, public_name, write_card
+from unweave.core.checkpoint.cards import (
+    CARD_NAME,
+    PICTURE_NAME,
+    RUN_NAME,
+    is_users,
+    public_name,
+    public_run,
+    write_card,
+)
 from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.checkpoint.units import EXAMPLES_NAME, UNITS_NAME, Units, weights_digest
 from unweave.core.data.chat import ChatFormat
@@ -28,7 +36,7 @@ from unweave.core.settings import refuse_unknown
 from unweave.core.subject.fingerprint import fingerprint, same_weights
 from unweave.core.subject.frozen import Frozen
 from unweave.core.subject.language_model import Subject
-from unweave.core.subject.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, load_subject
+from unweave.core.subject.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, load_subject, tokenizer_digest
 from unweave.core.subject.probing import probe
 from unweave.core.training.memory import STORED
 
@@ -66,6 +74,7 @@ class UnweaveModel(PreTrainedModel):
         super().__init__(config)
         self.subject = self.freeze(subject)
         self._fingerprint = fingerprint(subject)
+        self._tensor_names = [name for name, _ in subject.named_parameters()]
         config.subject_fingerprint = config.subject_fingerprint or self._fingerprint
         self.check_subject(config)
         config.subject_dtype = str(next(w.dtype for w in subject.parameters() if w.is_floating_point())).removeprefix(
@@ -76,7 +85,8 @@ class UnweaveModel(PreTrainedModel):
             if hasattr(subject, name):
                 setattr(self, name, getattr(subject, name))
         self.tokenizer = tokenizer
-        self._chat = None if tokenizer is None else ChatFormat(tokenizer)
+        self._chat = None if tokenizer is None else ChatFormat(tokenizer, config.template_date)
+        self._stock_tokenizer: str | None = None
         # The settings and metrics of training, which the card is written from.
         self.run: dict[str, Any] = {}
         self.units = Units()
@@ -115,10 +125,11 @@ class UnweaveModel(PreTrainedModel):
         config = cls.config_class(**options)
         if isinstance(subject, str | os.PathLike):
             loading = cls.subject_defaults | loading
-        model, tokenizer, config.subject_id, config.subject_revision = load_subject(
-            subject, tokenizer, revision or config.subject_revision, **loading
-        )
-        return cls(config, model, tokenizer).eval()
+        loaded = load_subject(subject, tokenizer, revision or config.subject_revision, **loading)
+        config.subject_id, config.subject_revision = loaded.name, loaded.revision
+        model = cls(config, loaded.model, loaded.tokenizer)
+        model._stock_tokenizer = loaded.stock_tokenizer
+        return model.eval()
 
     @classmethod
     def from_pretrained(
@@ -132,26 +143,41 @@ class UnweaveModel(PreTrainedModel):
         hub, loading = _take(options, HUB_OPTIONS), _take(options, SUBJECT_OPTIONS)
         place = hub | _take(options, ("revision", "subfolder"))
         # The Auto classes and pipelines add these.
-        _take(options, ("config", "adapter_kwargs", "name_or_path", "code_revision", "proxies"))
-        refuse_unknown(
-            (name for name, value in options.items() if value is not None and not name.startswith("_")),
-            (*HUB_OPTIONS, *SUBJECT_OPTIONS, "revision", "subfolder", "subject", "tokenizer"),
-        )
+        added = _take(options, ("config", "adapter_kwargs", "name_or_path", "code_revision", "proxies"))
         saved = storage.saved_config(checkpoint, **place)
         if saved.get("model_type") != cls.config_class.model_type:
             kind = repr(saved["model_type"]) if "model_type" in saved else "no"
             raise ValueError(f"{checkpoint} holds {kind} model, not a {cls.__name__}.")
         config = storage.own_config(cls.config_class, saved)
+        options = storage.overrides(added.get("config"), saved) | options
+        revision = options.pop("subject_revision", None)
+        storage.refuse_overrides(config, options)
+        refuse_unknown(
+            (name for name, value in options.items() if value is not None and not name.startswith("_")),
+            (
+                *HUB_OPTIONS,
+                *SUBJECT_OPTIONS,
+                *storage.own_fields(config),
+                "revision",
+                "subfolder",
+                "subject",
+                "tokenizer",
+            ),
+        )
         weights = cached_file(checkpoint, SAFE_WEIGHTS_NAME, **place)
         stored = storage.stored_numbers(weights)
 
-        revision = config.subject_revision if subject is None else None
+        if subject is None or (isinstance(subject, str) and subject == config.subject_id):
+            revision = revision or config.subject_revision
+        if tokenizer is None and config.own_tokenizer:
+            tokenizer = storage.saved_tokenizer(checkpoint, **place)
         subject = storage.locate_subject(config) if subject is None else subject
         if isinstance(subject, str | os.PathLike) and loading.get("dtype", "auto") == "auto":
             loading["dtype"] = config.subject_dtype
         loaded = load_subject(subject, tokenizer, revision, **hub, **loading)
         with torch.random.fork_rng(devices=[]), holding(STORED, stored):
             model = cls(config, loaded.model, loaded.tokenizer)
+        model._stock_tokenizer = loaded.stock_tokenizer
         if loaded.name and (config.subject_id is None or config.subject_revision is None):
             config.subject_id, config.subject_revision = loaded.name, loaded.revision
         model.stored_dtype = storage.load_into(model.own_weights(), weights)
@@ -164,7 +190,7 @@ class UnweaveModel(PreTrainedModel):
         return model.eval()
 
     def check_subject(self, config: UnweaveConfig) -> None:
-        if not same_weights(config.subject_fingerprint or "", self._fingerprint):
+        if not same_weights(config.subject_fingerprint or "", self._fingerprint, self._tensor_names):
             raise ValueError(
                 f"This checkpoint was trained on different subject weights than those of "
                 f"{self.subject.name!r}. Its subject was {config.subject_id!r}. Give the original, or "
@@ -187,6 +213,10 @@ class UnweaveModel(PreTrainedModel):
     def header(self) -> list[int]:
         """The tokens that come before plain text."""
         raise NotImplementedError
+
+    def card_verdict(self, metrics: dict[str, Any]) -> str:
+        """What a reader of the card must know first, given the held-out figures."""
+        return ""
 
     def draw_metrics(self, metrics: dict[str, Any], file: Path) -> bool:
         """Draw held-out figures to `file`, and say whether the method has such a picture."""
@@ -242,6 +272,8 @@ class UnweaveModel(PreTrainedModel):
             api.create_branch(repo_id, branch=commit["revision"], exist_ok=True)
         with tempfile.TemporaryDirectory() as folder:
             self.export(folder, repo_id, dtype, examples=examples, card=card)
+            stale = [EXAMPLES_NAME, UNITS_NAME, PICTURE_NAME]  # of an earlier push, unless this one has them
+            commit.setdefault("delete_patterns", stale)
             return api.upload_folder(repo_id=repo_id, folder_path=folder, **commit)
 
     def export(
@@ -257,13 +289,13 @@ class UnweaveModel(PreTrainedModel):
 
         The labels' excerpts of the corpus are left out unless `examples`. The file `card` replaces the written one.
         """
-        config, run = copy.deepcopy(self.config), copy.deepcopy(self.run)
+        config = copy.deepcopy(self.config)
         if config.subject_id and (name := public_name(config.subject_id)) != config.subject_id:
             storage.subject_note(config).write_text(config.subject_id, encoding="utf-8")
             config.subject_id = name
-        for stage in run.get("stages", []):
-            stage |= {key: public_name(value) for key, value in stage.items() if isinstance(value, str)}
-        self._write(Path(folder), config, run, dtype, repo_id, examples)
+        self._write(Path(folder), config, public_run(self.run), dtype, repo_id, examples)
+        if not examples:
+            Path(folder, EXAMPLES_NAME).unlink(missing_ok=True)
         if card:
             shutil.copyfile(card, Path(folder, CARD_NAME))
 
@@ -289,7 +321,10 @@ class UnweaveModel(PreTrainedModel):
             raise FileExistsError(f"{folder} holds another model ({kind}). Save to a new folder.")
         self.drop_stale_units()
         config.architectures = [type(self).__name__]
+        config.own_tokenizer = tokenizer_digest(self.tokenizer) not in (None, self._stock_tokenizer)
         with storage.drafting(folder) as draft:
+            if config.own_tokenizer:
+                storage.save_tokenizer(self.tokenizer, draft)
             save_file(tensors, draft / SAFE_WEIGHTS_NAME, metadata={"format": "pt"})
             (draft / RUN_NAME).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
             shutil.copymode(draft / RUN_NAME, draft / SAFE_WEIGHTS_NAME)  # safetensors makes it private

@@ -14,7 +14,7 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import load_file
 from torch import Tensor
-from transformers import PreTrainedConfig
+from transformers import PreTrainedConfig, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from unweave.core.checkpoint.configuration import FORMAT_VERSION, UnweaveConfig
 from unweave.core.data.files import check_source
@@ -26,16 +26,48 @@ def saved_config(checkpoint: str | os.PathLike[str], **place: Any) -> dict[str, 
     return PreTrainedConfig.get_config_dict(checkpoint, **place)[0]
 
 
+def own_fields(config: Any) -> set[str]:
+    inherited = {field.name for field in dataclasses.fields(PreTrainedConfig)}
+    return {field.name for field in dataclasses.fields(config)} - inherited
+
+
 def own_config(config_class: Any, saved: dict[str, Any]) -> UnweaveConfig:
     """Only unweave's fields are read. Some of transformers' own name code to fetch."""
-    inherited = {field.name for field in dataclasses.fields(PreTrainedConfig)}
-    names = {field.name for field in dataclasses.fields(config_class)} - inherited
+    names = own_fields(config_class)
     if saved.get("format_version") == 1:
         saved = config_class.format_1_fields | saved | {"format_version": FORMAT_VERSION}
     try:
         return config_class(**{name: value for name, value in saved.items() if name in names})
     except TypeError as error:
         raise ValueError(f"The checkpoint's config is damaged: {error}") from error
+
+
+def overrides(config: Any, saved: dict[str, Any]) -> dict[str, Any]:
+    """The fields that a caller changed. `AutoModel` puts its keywords in a config, and passes that on."""
+    if not isinstance(config, UnweaveConfig):
+        return {}
+    names = own_fields(config)
+    plain = type(config)(**{name: value for name, value in saved.items() if name in names})
+    return {name: getattr(config, name) for name in sorted(names) if getattr(config, name) != getattr(plain, name)}
+
+
+def refuse_overrides(config: UnweaveConfig, options: Mapping[str, Any]) -> None:
+    for name in own_fields(config) & options.keys():
+        if (saved := getattr(config, name)) != options[name]:
+            raise ValueError(f"{name} is {saved!r:.80} in the checkpoint, and can't be changed to {options[name]!r}.")
+
+
+def save_tokenizer(tokenizer: PreTrainedTokenizerBase, folder: Path) -> None:
+    """As flat files, and without the paths that it was loaded from."""
+    tokenizer.save_pretrained(folder, save_jinja_files=False)
+    file = folder / "tokenizer_config.json"
+    settings = {name: value for name, value in read_json(file).items() if not name.endswith(("_file", "_path"))}
+    file.write_text(json.dumps(settings, indent=2) + "\n", encoding="utf-8")
+
+
+def saved_tokenizer(checkpoint: str | os.PathLike[str], **place: Any) -> PreTrainedTokenizerBase:
+    """The generic class takes tokenizer.json as it is, where a family's own would rebuild its stock rules."""
+    return PreTrainedTokenizerFast.from_pretrained(checkpoint, **place)
 
 
 @contextlib.contextmanager

@@ -1,17 +1,17 @@
 """Conversations to tokens, keeping track of which tokens each message became."""
 
 import functools
+import itertools
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
-from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-Messages = Sequence[Mapping[str, str]]
-Conversation = str | Messages
+from unweave.core.data.messages import THINKING_CLOSES, THINKING_OPENS, Conversation, Message, as_messages
+from unweave.core.data.template import DEFAULT_DATE, Template
 
-ROLES = ("system", "user", "assistant")
+Token = tuple[int, tuple[int, int]]  # an id, and its characters
 
 # `split_special_tokens` is a switch on the shared tokenizer, not an argument of one call.
 _TOKENIZER_LOCK = threading.Lock()
@@ -29,27 +29,18 @@ class Rendered(NamedTuple):
         return range(inside[0], inside[-1] + 1) if inside and start < end else range(0)
 
 
-def as_messages(conversation: Conversation) -> list[dict[str, str]]:
-    if isinstance(conversation, str):
-        return [{"role": "user", "content": conversation}]
-    for message in conversation:
-        if not isinstance(message, Mapping) or not isinstance(message.get("content"), str):
-            raise ValueError(f"A message needs a 'role' and a text 'content'. Got {message!r}.")
-        if message.get("role") not in ROLES:
-            raise ValueError(f"A message's role must be one of {ROLES}, not {message.get('role')!r}.")
-    if not conversation:
-        raise ValueError("The conversation has no messages.")
-    return [{"role": message["role"], "content": message["content"]} for message in conversation]
-
-
 class ChatFormat:
     """A tokenizer and its chat template, if any. Users' text never becomes a control token."""
 
-    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
-        self.tokenizer = tokenizer
+    def __init__(self, tokenizer: PreTrainedTokenizerBase, date: str = DEFAULT_DATE) -> None:
+        self.tokenizer, self.template = tokenizer, Template(tokenizer, date)
         self.is_chat = tokenizer.chat_template is not None
         added = tokenizer.added_tokens_decoder.items()
         self.special_ids = {*tokenizer.all_special_ids, *(id for id, token in added if token.special)}
+        controls = {id: tokenizer.convert_ids_to_tokens(id) for id in self.special_ids - {None}}
+        # Some models mark their thinking with special tokens. Those don't end a reply.
+        self.thinking_ids = {id for id, t in controls.items() if THINKING_OPENS.match(t) or THINKING_CLOSES.match(t)}
+        self._controls: dict[int, str] = controls
         adds_bos = tokenizer("a").input_ids[0] == tokenizer.bos_token_id
         self.bos: list[int] = [tokenizer.bos_token_id] if adds_bos else []
         eos = tokenizer.eos_token_id
@@ -66,16 +57,31 @@ class ChatFormat:
 
     def render(self, conversation: Conversation) -> Rendered:
         """The tokens that the subject reads, up to where its reply would start."""
-        text, spans = self._text(as_messages(conversation))
-        ids, offsets = [], []
-        for id, (start, end) in self._tokens(text, as_text=not self.is_chat):
-            typed = id in self.special_ids and any(left < end and start < right for left, right in spans)
-            pieces = self._tokens(text[start:end], as_text=True) if typed else [(id, (0, end - start))]
-            ids += [piece for piece, _ in pieces]
-            offsets += [(start + left, start + right) for _, (left, right) in pieces]
-        if self.bos and not self.is_chat:
-            ids, offsets = self.bos + ids, [(0, 0), *offsets]
-        return Rendered(ids, text, offsets, spans)
+        messages = as_messages(conversation)
+        text = self.template.text(messages)
+        spans = self.template.spans(messages, text)
+        tokens = self._chat_tokens(text, messages, spans)
+        return Rendered([id for id, _ in tokens], text, [place for _, place in tokens], spans)
+
+    def encode_chat(self, messages: list[Message]) -> list[int]:
+        """`render(messages).ids`. The messages are located only if one spells a control token."""
+        if any(self._spelt(message) for message in messages):
+            return self.render(messages).ids
+        return [id for id, _ in self._chat_tokens(self.template.text(messages), [], [])]
+
+    def answer_prompt(self, conversation: Conversation, opening: str = "") -> list[int]:
+        """The tokens after which the subject answers without thinking, up to the end of the answer's `opening`."""
+        messages = as_messages(conversation)
+        text = self.template.text(messages, enable_thinking=False)
+        spans = self.template.spans(messages, text, enable_thinking=False)
+        prompt = self.template.answer_prompt(messages)
+        if opening and not self.is_chat:
+            prompt += " " if len(messages) > 1 else "\n\n"
+        return [id for id, _ in self._chat_tokens(prompt + opening, messages, spans)]
+
+    def continuation(self, text: str) -> list[int]:
+        """Plain text that follows other text, so without the space that SentencePiece puts at a start."""
+        return [id for id, _ in self._following(text, 0)]
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """The text of each token. A character that spans several tokens goes to the last of them."""
@@ -96,14 +102,10 @@ class ChatFormat:
         """The fewest tokens that open a user's turn: no default system prompt."""
         if not self.is_chat:
             return self.bos
-        turns = [{"role": role, "content": "x"} for role in ("user", "assistant", "user")]
-        text, spans = self._text(turns)
-        closed, (_, reply) = self._text(turns[:2])
-        opening = text[spans[1][1] : spans[2][0]].removeprefix(closed[reply[1] :])
-        ids = [id for id, _ in self._tokens(opening, as_text=False)]
-        starts_with_bos = self.tokenizer.bos_token and text.startswith(self.tokenizer.bos_token)
-        bos = [self.tokenizer.bos_token_id] if starts_with_bos else []
-        return ids if ids[:1] == bos else bos + ids
+        opening = self.template.user_opening()
+        # A space at its end belongs to the token of the first word.
+        tokens = self._tokens(f"{opening}the", as_text=False)
+        return [id for id, (_, end) in tokens if end <= len(opening)]
 
     @functools.cached_property
     def words(self) -> list[str]:
@@ -113,45 +115,40 @@ class ChatFormat:
         words = (piece.strip() for piece in spaced)
         return [w for w in dict.fromkeys(words) if len(w) > 3 and w.isascii() and w.isalpha() and w.islower()]
 
-    def _tokens(self, text: str, as_text: bool) -> list[tuple[int, tuple[int, int]]]:
+    def _tokens(self, text: str, as_text: bool) -> list[Token]:
         with _TOKENIZER_LOCK:
             options = {"add_special_tokens": False, "split_special_tokens": as_text, "verbose": False}
             encoded = self.tokenizer(text, return_offsets_mapping=True, **options)
         return list(zip(encoded.input_ids, encoded.offset_mapping, strict=True))
 
-    def _text(self, messages: list[dict[str, str]]) -> tuple[str, list[tuple[int, int]]]:
-        """Render with a private-use mark around each message, to learn where the template puts it."""
-        used = set().union(*(message["content"] for message in messages))
-        free = (chr(code) for code in range(0xF0000, 0x110000) if chr(code) not in used)
-        marks = [next(free) for _ in messages]
-        marked = []
-        for message, mark in zip(messages, marks, strict=True):
-            words = message["content"].strip()  # marks go inside the spaces, which templates may trim
-            marked.append(message | {"content": message["content"].replace(words, mark + words + mark, 1)})
-        text = self._template(marked, marks)
-        if text is None and len(marked) > 1 and marked[0]["role"] == "system":
-            folded = marked[1] | {"content": f"{marked[0]['content']}\n\n{marked[1]['content']}"}
-            text = self._template([folded, *marked[2:]], marks)
-        if text is None:
-            roles = ", ".join(message["role"] for message in messages)
-            raise ValueError(f"The subject's chat template rejects or rewrites this conversation ({roles}).")
-        unmark = dict.fromkeys(map(ord, marks))
-        spans = [
-            (len(text[: text.index(mark)].translate(unmark)), len(text[: text.rindex(mark)].translate(unmark)))
-            for mark in marks
-        ]
-        return text.translate(unmark), spans
+    def _following(self, text: str, start: int) -> list[Token]:
+        """The tokens of plain text that begins at character `start` of a longer one."""
+        tokens = self._tokens(f"\n{text}", as_text=True)
+        return [(id, (start + max(left - 1, 0), start + right - 1)) for id, (left, right) in tokens if right > 1]
 
-    def _template(self, messages: list[dict[str, str]], marks: list[str]) -> str | None:
-        reply = messages[-1]["role"] != "assistant"
-        if self.is_chat:
-            try:
-                text = self.tokenizer.apply_chat_template(messages, tokenize=False, add_generation_prompt=reply)
-            except TemplateError:
-                return None
-        elif len(marks) == 1:
-            text = messages[0]["content"]
-        else:
-            turns = [f"{message['role'].capitalize()}: {message['content']}" for message in messages]
-            text = "\n\n".join([*turns, "Assistant:"] if reply else turns)
-        return text if all(text.count(mark) == 2 for mark in marks) else None
+    def _spelt(self, message: Message) -> set[int]:
+        """The control tokens whose text stands in a message. A reply's thinking keeps its own."""
+        spelt = {id for id, text in self._controls.items() if text in message["content"]}
+        return spelt - self.thinking_ids if message["role"] == "assistant" else spelt
+
+    def _chat_tokens(self, text: str, messages: list[Message], spans: list[tuple[int, int]]) -> list[Token]:
+        if not self.is_chat:
+            return [(id, (0, 0)) for id in self.bos] + self._tokens(text, as_text=True)
+        spelt = [(self._spelt(message), span) for message, span in zip(messages, spans, strict=True)]
+
+        def is_typed(token: Token) -> bool:
+            id, (start, end) = token
+            return any(id in ids and left < end and start < right for ids, (left, right) in spelt)
+
+        def is_control(token: Token) -> bool:
+            return token[0] in self.special_ids and not is_typed(token)
+
+        tokens: list[Token] = []
+        for _, group in itertools.groupby(self._tokens(text, as_text=False), is_control):
+            run = list(group)
+            plain = list(itertools.takewhile(lambda token: not is_typed(token), run))
+            tokens += plain
+            if rest := run[len(plain) :]:  # text, from a typed control token up to the template's next
+                start, end = rest[0][1][0], rest[-1][1][1]
+                tokens += self._following(text[start:end], start)
+        return tokens

@@ -1,79 +1,54 @@
 """Documents to token windows, with a held-out split by document.
 
 The order of windows depends only on the seed, so ranks can take turns and a resumed run can skip ahead.
+A document is held out only if the model's record shows that no stage of its training read it.
 """
 
 import functools
 import itertools
 import math
+import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from unweave.core.data.files import Document, choose_split, documents, load_splits
-from unweave.core.data.sampling import BATCH, sample_corpus
-from unweave.core.retry import resumed
+from unweave.core.data.record import (
+    TEXT_RECORD,
+    Document,
+    Known,
+    StreamLog,
+    checksums,
+    content_rank,
+    is_chat,
+    pack,
+    recorded,
+    unpack,
+    unrecorded,
+)
+from unweave.core.data.sampling import BATCH, SAMPLED, sample_corpus
+from unweave.core.data.sources import IN_MEMORY, Source, open_sources
+from unweave.core.data.windows import Windows, bounded_chunks, chunks, read_ahead
 from unweave.core.training.arguments import DataArguments
+from unweave.core.training.memory import check_memory
 
 if TYPE_CHECKING:
     from unweave.core.checkpoint.modeling import UnweaveModel
 
 HELD_OUT_SHARE, STREAM_HELD_OUT_SHARE = 0.05, 0.01
-CHUNK = 1024  # documents that are tokenised, and in a stream shuffled, together
+CHUNK, CHUNK_SIZE = 1024, 2**23  # the documents, and the characters, that a stream shuffles together
+TOKENIZED_SIZE = 2**18  # the tokenizer holds hundreds of bytes for each token that it works on
+RESERVED = 10_000  # of a streamed `eval_dataset`, the documents that are kept out of training
 SAMPLED_LENGTH = 128
 
 
-def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
-
-
-def _read_ahead(items: Iterator[Any]) -> Iterator[Any]:
-    """Make the next item while this one is in use. Downloading and tokenising both release the GIL."""
-    with ThreadPoolExecutor(1) as pool:
-        coming = pool.submit(next, items, None)
-        while (item := coming.result()) is not None:
-            coming = pool.submit(next, items, None)
-            yield item
-
-
-def content_rank(document: Document) -> float:
-    """A place in [0, 1) that depends on the content alone, so that duplicates fall on one side of a split."""
-    return (
-        zlib.crc32(document.encode() if isinstance(document, str) else np.array(document, np.int64).tobytes()) / 2**32
-    )
-
-
-class Windows:
-    """Windows of equal length. Only documents that are shorter than one are joined, by `separator`."""
-
-    def __init__(self, documents: list[np.ndarray], length: int, separator: list[int]) -> None:
-        gap = np.array(separator, np.int32)
-        short = [part for document in documents if len(document) < length for part in (document, gap)]
-        texts = [document for document in documents if len(document) >= length]
-        texts.append(np.concatenate([gap[:0], *short]))
-        sizes = np.array([len(text) for text in texts])
-        counts, self.slack = np.divmod(sizes, length)
-        self.tokens, self.length = np.concatenate(texts), length
-        self.owner = np.repeat(np.arange(len(texts)), counts)
-        place = np.arange(counts.sum()) - (counts.cumsum() - counts)[self.owner]
-        self.starts = (sizes.cumsum() - sizes)[self.owner] + place * length
-
-    def __len__(self) -> int:
-        return len(self.starts)
-
-    def shuffled(self, *seed: int) -> Iterator[np.ndarray]:
-        """Every window once. Each document's windows move by a random offset, so that epochs differ."""
-        rng = np.random.default_rng(seed)
-        starts = self.starts + rng.integers(self.slack + 1)[self.owner]
-        return (self.tokens[start : start + self.length] for start in rng.permutation(starts))
+class Tokenized(NamedTuple):
+    ids: np.ndarray
+    checksums: np.ndarray
 
 
 class Corpus:
@@ -90,17 +65,19 @@ class Corpus:
     ) -> None:
         model.subject.check_length(len(header) + length, "A window")
         self.model, self.args, self.length, self.header = model, args, length, header
-        train = args.dataset if train is None else train
-        held_out = args.eval_dataset if held_out is None else held_out
-        self._train = self._tables(train, [args.dataset_split])
-        splits = [args.eval_split] if args.eval_split else ["validation", "test", "train"]
-        self._held_out = self._tables(held_out, splits)
-        self.is_stream = any(not hasattr(table, "__len__") for table in self._train)
-        self.is_sampled = not self._train
+        self._train, self._held_out = open_sources(args, train, held_out)
+        self.is_stream = self._train is not None and self._train.is_stream
+        self.is_sampled = self._train is None
+        self.name = self._train.name if self._train else SAMPLED
+        self.held_out_name = self._held_out.name if self._held_out else self.name
         self.windows_wanted = math.inf  # a short run samples no more than it reads
-        self._held_out_windows: dict[int, Tensor] = {}
+        self._log = StreamLog() if self.is_stream else None
+        self._is_trained_on = False
+        self._candidates: dict[int, list[Tokenized]] = {}
         eos = model.tokenizer.eos_token_id if model.tokenizer else None
         self._separator = [] if eos is None else [eos]
+
+    # Training text.
 
     def batches(self, size: int, seed: int, rank: int = 0, ranks: int = 1) -> Iterator[Int[Tensor, "batch seq"]]:
         """This rank's share of an endless series of batches."""
@@ -109,67 +86,55 @@ class Corpus:
         rows = (row for epoch in itertools.count() for row in self.train_windows.shuffled(seed, epoch))
         return map(self.stack, itertools.islice(chunks(rows, size), rank, None, ranks))
 
-    def record(self) -> dict[str, Any]:
-        """What a run notes of its text: a checksum if it is finite, and whether it came with no name."""
-        finite = not self.is_stream and not self.is_sampled
-        found: dict[str, Any] = {"text_checksum": zlib.crc32(self.train_windows.tokens.data)} if finite else {}
-        return found | ({} if self.is_sampled or self.args.dataset else {"text": "given in memory"})
-
     def once(self, seed: int) -> Iterator[np.ndarray]:
         """Training windows, none twice, in memory that does not grow with the corpus."""
-        parts = (
-            chunks(self._sample("train"), BATCH)
-            if self.is_sampled
-            else map(self._tokenize, chunks(self._kept(), CHUNK))
-        )
-        return self._shuffled(parts, seed, 0)
-
-    def held_out(self, count: int) -> Int[Tensor, "windows seq"]:
-        """Up to `count` windows from documents that training never reads."""
-        if count not in self._held_out_windows:
-            self._held_out_windows[count] = self._read_held_out(count)
-        return self._held_out_windows[count]
-
-    def _read_held_out(self, count: int) -> Tensor:
-        if self._held_out:
-            texts = self._enough(self._documents(self._held_out), count)
-        elif self.is_sampled:
-            texts = list(self._sample("eval", count))
-        elif self.is_stream:
-            kept = (text for text in self._documents(self._train) if content_rank(text) < STREAM_HELD_OUT_SHARE)
-            texts = self._enough(kept, count)
-        else:
-            texts = self._split[1]
-        return self.stack(list(itertools.islice(self._windows(texts, "held-out").shuffled(0), count)))
+        if self.is_sampled:
+            return self._shuffled(chunks(self._sample("train"), BATCH), seed, 0)
+        print(self._description("Text", self._train), file=sys.stderr)
+        return self._shuffled(map(self._tokenize, bounded_chunks(self._kept(), CHUNK, CHUNK_SIZE)), seed, 0)
 
     @functools.cached_property
     def train_windows(self) -> Windows:
-        return self._windows(list(self._sample("train")) if self.is_sampled else self._split[0], "training")
+        texts = list(self._sample("train")) if self.is_sampled else [text.ids for text in self._split[0]]
+        return self._windows(texts, "training")
 
     @functools.cached_property
-    def _split(self) -> tuple[list[np.ndarray], list[np.ndarray]]:
+    def _split(self) -> tuple[list[Tokenized], list[Tokenized]]:
+        """A finite corpus: the documents to train on, and the others."""
+        stored = sum(file.stat().st_size for file in self._train.files) if self._train else 0
+        check_memory(stored, f"The dataset {self.name}", "Set `streaming`.")
         ranks: list[float] = []
-        texts: list[np.ndarray] = []
-        for chunk in chunks(self._documents(self._train), CHUNK):
+        texts: list[Tokenized] = []
+        reserved: list[bool] = []
+        for chunk in bounded_chunks(self._train or (), CHUNK, CHUNK_SIZE):
             ranks += map(content_rank, chunk)
-            texts += self._tokenize(chunk)
-        if self._held_out or not texts:
-            return texts, []
-        # The lowest ranks are held out: a fixed share, and enough for one window.
-        order = np.argsort(ranks)
-        fills_window = np.searchsorted(np.cumsum([len(texts[i]) for i in order]), self.length)
-        last = min(max(math.ceil(HELD_OUT_SHARE * len(texts)) - 1, int(fills_window)), len(texts) - 1)
-        held = np.array(ranks) <= ranks[order[last]]
+            reserved += map(self._reserved.covers, chunk)
+            texts += self._with_checksums(chunk)
+        held = np.array(reserved, bool)
+        if texts and (self._held_out is None or held.all()):  # or `eval_dataset` is a copy of the whole corpus
+            # The lowest ranks are held out: a fixed share, and enough for one window.
+            order = np.argsort(ranks)
+            fills_window = np.searchsorted(np.cumsum([len(texts[i].ids) for i in order]), self.length)
+            last = min(max(math.ceil(HELD_OUT_SHARE * len(texts)) - 1, int(fills_window)), len(texts) - 1)
+            held = np.array(ranks) <= ranks[order[last]]
         return list(itertools.compress(texts, ~held)), list(itertools.compress(texts, held))
 
+    @functools.cached_property
+    def _reserved(self) -> Known:
+        """The documents of `eval_dataset`, which training leaves out wherever it meets them."""
+        limit = RESERVED if self._held_out and self._held_out.is_stream else None
+        return Known(checksums(itertools.islice(self._held_out or (), limit)))
+
     def _kept(self) -> Iterator[Document]:
-        texts = self._documents(self._train)
-        return (text for text in texts if self._held_out or content_rank(text) >= STREAM_HELD_OUT_SHARE)
+        if self._held_out:
+            return itertools.filterfalse(self._reserved.covers, self._train or ())
+        return (text for text in self._train or () if content_rank(text) >= STREAM_HELD_OUT_SHARE)
 
     def _stream(self, seed: int, rank: int, ranks: int) -> Iterator[np.ndarray]:
         for epoch in itertools.count():
-            own = chunks(itertools.islice(self._kept(), rank, None, ranks), CHUNK)
-            yield from self._shuffled(_read_ahead(map(self._tokenize, own)), seed, epoch)
+            kept = self._log.noting(self._kept()) if self._log and not epoch else self._kept()
+            own = bounded_chunks(itertools.islice(kept, rank, None, ranks), CHUNK, CHUNK_SIZE)
+            yield from self._shuffled(read_ahead(map(self._tokenize, own)), seed, epoch)
 
     def _shuffled(self, parts: Iterable[list[np.ndarray]], seed: int, epoch: int) -> Iterator[np.ndarray]:
         found = 0
@@ -180,36 +145,122 @@ class Corpus:
         if not found:
             raise self._too_short("training")
 
-    def _tables(self, source: Any, splits: list[str]) -> list[Any]:
-        if source is None:
-            return []
-        return choose_split(load_splits(source, self.args.dataset_config, self.args.streaming), splits)
+    # The record.
 
-    def _documents(self, tables: list[Any]) -> Iterator[Document]:
-        return resumed(lambda: (text for table in tables for text in documents(table, self.args.text_column)))
+    def record(self) -> dict[str, Any]:
+        """What a run notes of the text that it trains on. From this call on, that text counts as seen."""
+        self._is_trained_on = True
+        if self.is_sampled:
+            return {}
+        found: dict[str, Any] = {"text": IN_MEMORY} if self.name == IN_MEMORY else {}
+        if not self.is_stream:
+            found["text_checksum"] = zlib.crc32(self.train_windows.tokens.data)
+        return found | {TEXT_RECORD: pack(self._own_checksums())}
 
-    def _tokenize(self, chunk: list[Document]) -> list[np.ndarray]:
-        texts = [document for document in chunk if isinstance(document, str)]
-        encoded = iter(self.model.chat.encode(texts) if texts else ())
-        rows = [np.array(next(encoded) if isinstance(doc, str) else doc, np.int32) for doc in chunk]
-        ids, size = np.concatenate(rows), self.model.subject.vocab_size
-        if len(wrong := ids[(ids < 0) | (ids >= size)]):
-            raise ValueError(f"Token id {wrong[0]} is outside the subject's vocabulary of {size}.")
-        return rows
+    def starts_with(self, record: str) -> bool:
+        """Whether a stream still begins with the documents that an unfinished run had read of it."""
+        expected = unpack(record)
+        found = (checksum for text in self._kept() for checksum in checksums([text]))
+        return np.array_equal(np.fromiter(itertools.islice(found, len(expected)), expected.dtype), expected)
 
-    def _enough(self, texts: Iterable[Document], count: int) -> list[np.ndarray]:
-        found: list[np.ndarray] = []
-        for chunk in chunks(texts, 32):
-            found += self._tokenize(chunk)
-            if sum(map(len, found)) >= 2 * count * self.length:
+    def _own_checksums(self) -> np.ndarray:
+        if self._log:
+            return self._log.read()
+        return np.concatenate([checksums([]), *(text.checksums for text in self._split[0])])
+
+    # Held-out text.
+
+    def held_out(self, count: int) -> Int[Tensor, "windows seq"]:
+        """Up to `count` windows from documents that training never reads."""
+        if (source := self._held_out or self._train) is None:
+            texts = list(self._sample("eval", count))
+        else:
+            seen = Known(*recorded(self.model.run), *([self._own_checksums()] if self._is_trained_on else []))
+            if count not in self._candidates:
+                self._candidates[count] = self._find_unseen(source, seen, count)
+            texts = [text.ids for text in self._candidates[count] if not seen.overlaps(text.checksums)]
+        return self.stack(list(itertools.islice(self._windows(texts, "held-out").shuffled(0), count)))
+
+    @property
+    def is_known_held_out(self) -> bool:
+        """False if a stage from before records were kept trained on text that can't be compared with this."""
+        names = {stage.get("dataset") for stage in unrecorded(self.model.run)}
+        is_their_own = all(self.held_out_name == stage.get("eval_dataset") for stage in unrecorded(self.model.run))
+        return self.held_out_name == SAMPLED or is_their_own or names == {self.held_out_name}
+
+    def _find_unseen(self, source: Source, seen: Known, count: int) -> list[Tokenized]:
+        """The corpus's held-out part if it has unseen text. Otherwise, unless training goes on, any that is unseen."""
+        # Without a record of a stage that read this dataset, only the part that every split holds out is safe.
+        earlier = [stage for stage in unrecorded(self.model.run) if stage.get("dataset") == source.name]
+        earlier = [stage for stage in earlier if stage.get("dataset_split", "train") == source.split]
+        lowest = (text for text in source if content_rank(text) < STREAM_HELD_OUT_SHARE)
+        has_own_split = not source.is_stream and not self._held_out
+        if any(stage.get("eval_dataset") for stage in earlier):
+            found = []
+        elif has_own_split and all("text_checksum" in stage for stage in earlier):
+            found = [text for text in self._split[1] if not seen.overlaps(text.checksums)]
+        else:
+            found = self._enough(source if self._held_out and not earlier else lowest, seen, count)
+        if not self._fills_window(found) and not (earlier or self._is_trained_on or self._held_out):
+            found = self._enough(source, seen, count)
+        if not self._fills_window(found) and (
+            earlier or any(seen.covers(text) for text in itertools.islice(source, 1))
+        ):
+            raise ValueError(
+                f"The model was trained on the dataset {source.name}, and too little of it is held out for one "
+                f"window of {self.length} tokens. Give other text as `eval_dataset`."
+            )
+        return found
+
+    def _enough(self, documents: Iterable[Document], seen: Known, count: int) -> list[Tokenized]:
+        found: list[Tokenized] = []
+        unseen = (text for text in documents if not seen.overlaps(checksums([text])))
+        for chunk in bounded_chunks(unseen, 32, CHUNK_SIZE):
+            found += self._with_checksums(chunk)
+            if sum(len(text.ids) for text in found) >= 2 * count * self.length:
                 break
         return found
+
+    def _fills_window(self, texts: list[Tokenized]) -> bool:
+        return sum(len(text.ids) + len(self._separator) for text in texts) >= self.length
+
+    # What was read.
+
+    def describe(self, training: bool = True) -> str:
+        """Where the text comes from, its column and its sizes, and how its first document opens."""
+        if not training:
+            return self._description("Text", self._held_out or self._train)
+        sizes = {}
+        if self._train and not self.is_stream:
+            train, held = (f"{len(part):,} documents, {sum(len(t.ids) for t in part):,} tokens" for part in self._split)
+            sizes = {"training": train} | ({"held out": held} if self._split[1] else {})
+        elif self._train:
+            sizes = {"training": "streamed"} | ({} if self._held_out else {"held out": f"{STREAM_HELD_OUT_SHARE:.0%}"})
+        parts = [self._description("Text", self._train, sizes)]
+        return "\n".join(parts + ([self._description("Held-out text", self._held_out)] if self._held_out else []))
+
+    def _description(self, title: str, source: Source | None, sizes: dict[str, str] | None = None) -> str:
+        if source is None:
+            return f"{title}: {SAMPLED}"
+        ids = [id for row in self._tokenize(list(itertools.islice(source, 1))) for id in row[:48].tolist()]
+        opening = self.model.tokenizer.decode(ids) if self.model.tokenizer else ids
+        facts = source.facts() | (sizes or {}) | {"opens with": repr(opening)}
+        return "\n".join([f"{title}: {source.name}", *(f"  {name}: {fact}" for name, fact in facts.items())])
+
+    # Tokens.
+
+    def _with_checksums(self, chunk: list[Document]) -> list[Tokenized]:
+        return [Tokenized(ids, checksums([text])) for ids, text in zip(self._tokenize(chunk), chunk, strict=True)]
+
+    def _tokenize(self, chunk: list[Document]) -> list[np.ndarray]:
+        return [ids for part in bounded_chunks(chunk, CHUNK, TOKENIZED_SIZE) for ids in token_ids(self.model, part)]
 
     def _sample(self, split: str, windows: float | None = None) -> Iterator[np.ndarray]:
         room = (self.model.subject.context_length or math.inf) - 16
         size = max(self.length, int(min(SAMPLED_LENGTH, room)))
         count = (windows or self.windows_wanted) / (size // self.length)
         count = count if windows else min(count, self.args.sample_tokens / size)
+        check_memory(8 * count * size, "The sampled text", f"Lower {'eval_windows' if windows else 'sample_tokens'}.")
         return sample_corpus(self.model, split, math.ceil(count), size)
 
     def _windows(self, texts: list[np.ndarray], kind: str) -> Windows:
@@ -226,3 +277,21 @@ class Corpus:
     def stack(self, rows: list[np.ndarray]) -> Tensor:
         header = np.tile(np.array(self.header, np.int64), (len(rows), 1))
         return torch.from_numpy(np.concatenate([header, np.stack(rows)], axis=1))
+
+
+def token_ids(model: "UnweaveModel", documents: list[Any]) -> list[np.ndarray]:
+    """A chat goes through the subject's template. Each window's header brings its own BOS token."""
+    texts = [document for document in documents if isinstance(document, str)]
+    encoded = iter(model.chat.encode(texts) if texts else ())
+    rows = []
+    for document in documents:
+        if is_chat(document):
+            document = model.chat.encode_chat(document)
+            document = document[1:] if document[:1] == model.chat.bos else document
+        ids, size = np.array(next(encoded) if isinstance(document, str) else document), model.subject.vocab_size
+        if len(odd := ids[(ids < 0) | (ids >= size)]):
+            raise ValueError(
+                f"Token id {odd[0]} is outside the subject's vocabulary of {size}. Is it another tokenizer's?"
+            )
+        rows.append(ids.astype(np.int32))
+    return rows

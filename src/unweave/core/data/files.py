@@ -1,148 +1,165 @@
-"""Tables and documents, from wherever users keep them, through `datasets`."""
+"""Which files a path, a folder or a glob stands for, and the split that each belongs to."""
 
 import glob
-import itertools
 import os
 import re
-import warnings
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+import zlib
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import NamedTuple
 
-Document = str | Sequence[int]
+from unweave.core.data.readers import COMPRESSIONS, KINDS, TEXT_KINDS, kind_of
 
-_TEXT = {"path": "text", "sample_by": "document", "encoding": "utf-8-sig"}
-# Every cell stays text, so that 007 and NA are what they say.
-_CSV = {"path": "csv", "encoding": "utf-8-sig", "converters": dict.fromkeys(range(1024), str), "index_col": False}
-_CSV |= {"keep_default_na": False, "na_filter": False}
-READERS: dict[str, dict[str, Any]] = {
-    ".txt": _TEXT,
-    ".md": _TEXT,
-    ".jsonl": {"path": "json"},
-    ".ndjson": {"path": "json"},
-    ".json": {"path": "json"},
-    ".csv": _CSV,
-    ".tsv": _CSV | {"sep": "\t"},
-    ".parquet": {"path": "parquet"},
-}
+# A folder that holds this file was written by unweave, and is no part of a dataset around it.
+OUTPUT_MARK = ".unweave-output"
 
-# With fewer text files than this, a file is too large a share to hold out, so its passages are the documents.
-FEW_FILES = 20
-SPLIT = re.compile(r"(?:data/)?(train|validation|test)[-_./]")
-PASSAGE = re.compile(r".{1000}[^\n]{0,3000}\S{0,100}\n*|.+", re.DOTALL)
+# The words by which `datasets` tells a file's split.
+_SPLITS = dict.fromkeys(("train", "training"), "train")
+_SPLITS |= dict.fromkeys(("validation", "valid", "dev", "val"), "validation")
+_SPLITS |= dict.fromkeys(("test", "testing", "eval", "evaluation"), "test")
+_WORD_BREAK = re.compile(r"[-._ 0-9]+")
+
+_ABOUT_ANY_DATA = re.compile(r"(readme|licen[cs]es?|copying)([-._].*)?", re.IGNORECASE)
+_ABOUT_TABLES = re.compile(
+    r"([A-Z][A-Z0-9_-]+|(?i:notices?|notes?|about|authors|citation|changelog|changes|credits|sources|terms|urls"
+    r"|requirements|manifest|datasheet|description|(check|md5|sha\d*)sums?))\.(txt|md)"
+)
+_BOOKKEEPING = re.compile(
+    r"(config|dataset_infos?|dataset_dict|state|meta|metadata|dataset-metadata|manifest|stats|statistics|info|index"
+    r"|schema|croissant|run|tokenizer|tokenizer_config)\.json|(units|examples)\.parquet|labeling\.jsonl"
+)
+
+
+class Listing(NamedTuple):
+    splits: dict[str, list[Path]]
+    left_out: list[Path]
+
+
+def is_glob(source: str | os.PathLike[str]) -> bool:
+    return glob.has_magic(os.fspath(source)) and not Path(source).expanduser().exists()
+
+
+def is_local(source: str | os.PathLike[str]) -> bool:
+    """Whether this is on disk, or at least can't be a Hub id."""
+    path = Path(source).expanduser()
+    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(source)) and not kind_of(path)
+    return not is_hub_id or os.path.exists(path)  # noqa: PTH110  (Path raises on a long name)
 
 
 def check_source(source: str | os.PathLike[str]) -> None:
     """Refuse what is neither on disk nor shaped like a Hub id. The Hub's own error would blame the id."""
-    path = Path(source)
-    is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(source)) and path.suffix.lower() not in READERS
-    if not is_hub_id and not path.exists():
+    if is_local(source) and not _matches(source):
         raise FileNotFoundError(f"There is no file or folder {os.fspath(source)!r}.")
 
 
-def load_splits(source: Any, config: str | None, streaming: bool | None) -> dict[str, list[Any]]:
-    """Each split's tables, one for each kind of file. A source without splits is all "train"."""
-    if isinstance(source, str | os.PathLike):
-        import datasets  # takes a second, and lists and token ids don't need it
+def absolute(source: str | os.PathLike[str]) -> str:
+    """A name that means the same from any working folder."""
+    return str(Path(source).expanduser().resolve()) if is_local(source) else os.fspath(source)
 
+
+def list_files(sources: Sequence[str | os.PathLike[str]], without: Collection[Path] = ()) -> Listing:
+    """The data files of some paths or globs, by split. `without` holds resolved paths."""
+    for source in sources:
         check_source(source)
-        if not (path := Path(source)).exists():
-            source = datasets.load_dataset(os.fspath(source), config, streaming=streaming is not False)
-        elif (path / "state.json").exists() or (path / "dataset_dict.json").exists():
-            source = datasets.load_from_disk(path)
-        else:
-            splits: dict[str, list[Any]] = {}
-            for (split, suffix), files in _files(path).items():
-                splits.setdefault(split, []).append(_read(files, suffix, bool(streaming)))
-            return splits
-    if isinstance(source, Mapping):
-        return {str(name): [table] for name, table in source.items()}
-    if isinstance(source, Iterator):  # it is read more than once
-        source = list(source)
-    if not isinstance(source, Iterable) and not hasattr(source, "__getitem__"):
-        raise TypeError(f"A dataset is a Hub id, a path, or a collection of rows, not {source!r:.80}.")
-    return {"train": [source]}
-
-
-def choose_split(splits: dict[str, list[Any]], wanted: Sequence[str]) -> list[Any]:
-    for name in wanted:
-        if name in splits:
-            return splits[name]
-    raise ValueError(f"The dataset has no {wanted[0]!r} split. It has {list(splits)}.")
-
-
-def _files(path: Path) -> dict[tuple[str, str], list[Path]]:
-    """Data files by split and ending. A folder has splits if every file's path starts with the name of one."""
-    found = {}
-    for file in sorted(path.rglob("*")) if path.is_dir() else [path]:
-        inside = file.relative_to(path)
-        hidden = any(part.startswith(".") or part == "README.md" for part in inside.parts)
-        if file.suffix.lower() in READERS and not hidden and file.is_file() and file.stat().st_size:
-            found[file] = SPLIT.match(inside.as_posix())
-    if not found:
-        raise ValueError(f"{path} holds no data. unweave reads files that end in {', '.join(READERS)}.")
-    has_splits = all(found.values())
-    groups: dict[tuple[str, str], list[Path]] = {}
-    for file, split in found.items():
-        groups.setdefault((split[1] if split and has_splits else "train", file.suffix.lower()), []).append(file)
-    return groups
-
-
-def _read(files: list[Path], suffix: str, streaming: bool) -> Any:
-    import datasets
-
-    names = [glob.escape(str(file.resolve())) for file in files]
-    try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("error", "Length of header")  # pandas would drop a long row's last cells
-            table = datasets.load_dataset(**READERS[suffix], data_files=names, split="train", streaming=streaming)
-    except (datasets.exceptions.DatasetGenerationError, ValueError) as error:
-        where = files[0] if len(files) == 1 else f"a {suffix} file under {os.path.commonpath(files)}"
-        raise ValueError(f"Could not read {where}: {error.__cause__ or error}") from error
-    if READERS[suffix] is _TEXT and len(files) < FEW_FILES:
-        return table.map(_passages, batched=True, batch_size=1)
-    return table
-
-
-def _passages(batch: dict[str, list[str]]) -> dict[str, list[str]]:
-    return {"text": [passage for text in batch["text"] for passage in PASSAGE.findall(text)]}
-
-
-def documents(table: Iterable[Any], column: str | None) -> Iterator[Document]:
-    """The text or token ids in each row that has any. A row is a mapping, a string or token ids."""
-    if hasattr(table, "iter"):  # ten times faster than asking `datasets` for each row
-        table = (
-            dict(zip(batch, values, strict=True))
-            for batch in table.iter(256)
-            for values in zip(*batch.values(), strict=True)
+    paths = [path for source in sources for path in _matches(source)]
+    if not paths:
+        raise FileNotFoundError(f"There is no file or folder {os.fspath(sources[0])!r}.")
+    is_one_path = len(sources) == 1 and not is_glob(sources[0])
+    found = _each_once(file for path in paths for file in (sorted(_walk(path)) if path.is_dir() else [path]))
+    data = [file for file in found if kind_of(file) and file.stat().st_size and file.resolve() not in without]
+    named = {Path(source).expanduser() for source in sources}
+    data = _without_paperwork(data, named)
+    if not data:
+        raise ValueError(
+            f"{os.fspath(sources[0])} holds no data. unweave reads files that end in {', '.join(KINDS)}, "
+            f"and those compressed as {', '.join(COMPRESSIONS)}."
         )
-    for row in table:
-        document = row
-        if isinstance(row, Mapping):
-            column = column if column in row else _text_column(row, column)
-            document = row[column]
-            if column == "input_ids" and row.get("attention_mask") is not None:
-                document = list(itertools.compress(document, row["attention_mask"]))
-        document = document.tolist() if hasattr(document, "tolist") else document
-        if isinstance(document, str):
-            if document.strip():
-                yield document.replace("\r\n", "\n")
-        elif isinstance(document, list | tuple) and all(isinstance(id, int) for id in document[:1]):
-            if document:
-                yield document
-        elif document is not None:
-            raise ValueError(f"A document must be text or a list of token ids, not {document!r:.80}.")
+    is_folder = is_one_path and paths[0].is_dir()
+    root = paths[0] if is_folder else Path(os.path.commonpath([file.absolute().parent for file in data]))
+    splits = _by_split(data, root.absolute())
+    if len(splits) == 1 and not is_folder:  # files that were asked for by name are the data, whatever their split
+        splits = {"train": data}
+    used = {file for files in splits.values() for file in files}
+    return Listing(splits, [file for file in found if file not in used])
 
 
-def _text_column(row: Mapping[str, Any], wanted: str | None) -> str:
-    names = {name.strip().lower(): name for name in row}
-    for name in [wanted.lower()] if wanted else ["input_ids", "text"]:
-        if name in names:
-            return names[name]
-    texts = [name for name, value in row.items() if isinstance(value, str) and not value.isdecimal()]
-    if len(texts) == 1 and not wanted and texts[0].isidentifier():
-        return texts[0]
-    raise ValueError(
-        f"Found no {wanted or 'text'!r} column among {list(row)}. Name the right one in `text_column`. "
-        "A CSV file needs commas, and the column names in its first row."
-    )
+def files_checksum(files: Iterable[Path]) -> int:
+    checksum = 0
+    for file in files:
+        with file.open("rb") as stream:
+            while block := stream.read(2**22):
+                checksum = zlib.crc32(block, checksum)
+    return checksum
+
+
+def _matches(source: str | os.PathLike[str]) -> list[Path]:
+    path = Path(source).expanduser()
+    if is_glob(source):
+        return sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+    return [path] if path.exists() else []
+
+
+def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
+    """Links are followed. Hidden files, models and the output of runs are passed over."""
+    above = (*above, folder.resolve())
+    for path in folder.iterdir():
+        if path.name.startswith((".", "~$", "__MACOSX")):
+            continue
+        if not path.is_dir():
+            if kind_of(path) and not path.exists():
+                raise FileNotFoundError(f"{path} is a link to a file that is missing.")
+            yield path
+        elif path.resolve() not in above and not _is_output(path):
+            yield from _walk(path, above)
+
+
+def _is_output(folder: Path) -> bool:
+    is_checkpoint = re.fullmatch(r"checkpoint-\d+", folder.name) is not None
+    return is_checkpoint or (folder / OUTPUT_MARK).exists() or any(folder.glob("model*.safetensors"))
+
+
+def _each_once(files: Iterable[Path]) -> list[Path]:
+    first: dict[Path, Path] = {}
+    for file in files:
+        first.setdefault(file.resolve(), file)
+    return list(first.values())
+
+
+def _without_paperwork(files: list[Path], named: Collection[Path]) -> list[Path]:
+    """Licences, notes and metadata are about the data. A file that was `named` is always data."""
+
+    def is_paperwork(file: Path) -> bool:
+        is_note = kind_of(file) in TEXT_KINDS and _ABOUT_ANY_DATA.fullmatch(file.name)
+        return bool(is_note or _BOOKKEEPING.fullmatch(file.name))
+
+    kept = [file for file in files if file in named or not is_paperwork(file)]
+    if all(kind_of(file) in TEXT_KINDS for file in kept):
+        return kept
+    return [file for file in kept if file in named or not _ABOUT_TABLES.fullmatch(file.name)]
+
+
+def _split_in(names: Iterable[str]) -> str | None:
+    words = (word for name in names for word in _WORD_BREAK.split(name.lower()))
+    return next((_SPLITS[word] for word in words if word in _SPLITS), None)
+
+
+def _by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:
+    """Beside a train split and another, files of no split are left out. Otherwise they are training data."""
+    texts = [file for file in files if kind_of(file) in TEXT_KINDS]
+    # Among many documents, "The train to Paris.txt" has a title and not a split.
+    has_titles = 2 * sum(_split_in([file.name]) is not None for file in texts) < len(texts)
+
+    def split_of(file: Path) -> str | None:
+        *folders, name = file.absolute().relative_to(root).parts
+        is_bare = _WORD_BREAK.sub("", name.partition(".")[0].lower()) in _SPLITS
+        is_title = has_titles and kind_of(file) in TEXT_KINDS and not is_bare
+        return _split_in(folders if is_title else [*folders, name])
+
+    found = {file: split_of(file) for file in files}
+    named = set(found.values()) - {None}
+    default = None if "train" in named and len(named) > 1 else "train"
+    splits: dict[str, list[Path]] = {}
+    for file, split in found.items():
+        if place := split or default:
+            splits.setdefault(place, []).append(file)
+    return splits

@@ -19,6 +19,7 @@ from unweave.core.subject.loading import cache_folder
 if TYPE_CHECKING:
     from unweave.core.checkpoint.modeling import UnweaveModel
 
+SAMPLED = "sampled by the subject"
 BATCH = 128
 CHAT_TOP_K = 64  # a base model draws from all tokens: a small one would soon repeat itself
 

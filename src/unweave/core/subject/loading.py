@@ -1,12 +1,14 @@
 """Loading a subject and its tokenizer from a Hub id, a folder or a model in memory."""
 
+import functools
 import hashlib
+import json
 import os
 from pathlib import Path
 from typing import Any, NamedTuple, TypeAlias
 
 import torch
-from huggingface_hub import cached_assets_path, try_to_load_from_cache
+from huggingface_hub import cached_assets_path
 from torch import nn
 from transformers import (
     AutoModel,
@@ -16,9 +18,11 @@ from transformers import (
     PreTrainedModel,
     PreTrainedTokenizerBase,
 )
-from transformers.utils import cached_file
+from transformers.utils import ADAPTER_CONFIG_NAME, cached_file
 
 from unweave.core.data.files import check_source
+from unweave.core.subject.adapters import with_adapter_merged
+from unweave.core.subject.revisions import loaded_revision
 
 SubjectLike: TypeAlias = str | os.PathLike[str] | nn.Module
 
@@ -36,6 +40,7 @@ class Loaded(NamedTuple):
     tokenizer: PreTrainedTokenizerBase | None
     name: str | None
     revision: str | None
+    stock_tokenizer: str | None = None  # the digest of the tokenizer that comes with `name`
 
 
 def load_subject(
@@ -56,16 +61,43 @@ def load_subject(
         model, name = subject, getattr(subject, "name_or_path", "")
         if given := [key for key in SUBJECT_OPTIONS if key in options]:
             raise ValueError(f"{given[0]} can't be applied to a subject that is already loaded.")
+    model = with_adapter_merged(model)
     if not name:
         return Loaded(model, tokenizer, None, None)
 
     if Path(name).is_dir():
         name, revision = str(Path(name).resolve()), None
-    elif found := try_to_load_from_cache(name, "config.json", options.get("cache_dir"), revision):
-        revision = Path(found).parent.name if isinstance(found, str) else revision
-    if tokenizer is None and _has_tokenizer(name, revision, hub):
-        tokenizer = AutoTokenizer.from_pretrained(name, revision=revision, **{"trust_remote_code": False} | hub)
-    return Loaded(model, tokenizer, name, revision)
+    else:
+        in_memory = None if isinstance(subject, str | os.PathLike) else model
+        revision = loaded_revision(name, revision, options.get("cache_dir"), in_memory)
+    try:
+        stock = _stock_tokenizer(name, revision, hub)
+    except (OSError, ValueError, ImportError):
+        if tokenizer is None:
+            raise
+        stock = None
+    return Loaded(model, stock if tokenizer is None else tokenizer, name, revision, tokenizer_digest(stock))
+
+
+def tokenizer_digest(tokenizer: PreTrainedTokenizerBase | None) -> str | None:
+    """Equal for tokenizers that give the same ids for every text and chat."""
+    if tokenizer is None:
+        return None
+    rules = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else tokenizer.get_vocab()
+    rules = {name: rule for name, rule in rules.items() if name not in ("padding", "truncation")}  # calls set these
+    parts = [rules, tokenizer.chat_template, tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token]
+    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+
+
+def _stock_tokenizer(name: str, revision: str | None, hub: dict[str, Any]) -> PreTrainedTokenizerBase | None:
+    """Given no files, AutoTokenizer makes one with an empty vocabulary. An adapter may rely on its base's."""
+    find = functools.partial(cached_file, name, revision=revision, _raise_exceptions_for_missing_entries=False, **hub)
+    if find("tokenizer_config.json") or find("tokenizer.json"):
+        return AutoTokenizer.from_pretrained(name, revision=revision, **{"trust_remote_code": False} | hub)
+    if adapter := find(ADAPTER_CONFIG_NAME):
+        base = json.loads(Path(adapter).read_bytes()).get("base_model_name_or_path")
+        return _stock_tokenizer(base, None, hub) if base and base != name else None
+    return None
 
 
 def _read_config(name: str, revision: str | None, hub: dict[str, Any]) -> dict[str, Any]:
@@ -76,14 +108,6 @@ def _read_config(name: str, revision: str | None, hub: dict[str, Any]) -> dict[s
             f"Could not get the model {name!r}. Check its name. If it is gated or private, get access on its Hub page "
             f"and run `hf auth login`. Or give a local copy as `subject`.\n{error}"
         ) from error
-
-
-def _has_tokenizer(name: str, revision: str | None, hub: dict[str, Any]) -> bool:
-    """Given no files, AutoTokenizer makes a tokenizer with an empty vocabulary."""
-    return any(
-        cached_file(name, file, revision=revision, _raise_exceptions_for_missing_entries=False, **hub)
-        for file in ("tokenizer_config.json", "tokenizer.json")
-    )
 
 
 def cache_folder(kind: str, *key: Any) -> Path:

@@ -15,8 +15,11 @@ from transformers.trainer import TRAINER_STATE_NAME
 from unweave.core.checkpoint.cards import RUN_NAME
 from unweave.core.checkpoint.modeling import UnweaveModel
 from unweave.core.checkpoint.storage import own_config, read_json, saved_config
+from unweave.core.data.files import absolute
+from unweave.core.data.record import ROW_RECORD, TEXT_RECORD
+from unweave.core.data.sources import source_checksum
 
-_PATHS = ("dataset", "eval_dataset", "questions", "eval_questions", "bank")
+PATHS = ("dataset", "eval_dataset", "questions", "eval_questions", "bank")
 
 # Settings that change neither the data that a step sees nor what it computes.
 _FREE = re.compile(
@@ -83,14 +86,17 @@ def run_settings(settings: dict[str, Any], also: Collection[str] = ()) -> dict[s
 def stage_record(args: TrainingArguments, eval_settings: Collection[str]) -> dict[str, Any]:
     """What `run.json` keeps of one call of `train`: enough to check a resume, and to evaluate again."""
     stage = run_settings(args.to_dict() | {"world_size": args.world_size}, eval_settings)
-    for name in _PATHS:
-        if stage.get(name) and Path(stage[name]).exists():
-            stage[name] = str(Path(stage[name]).resolve())
-    return stage
+    stage |= {name: absolute(stage[name]) for name in PATHS if stage.get(name)}
+    return stage | {
+        f"{name}_checksum": source_checksum(stage[name]) for name in ("questions", "bank") if stage.get(name)
+    }
 
 
 def check_resumable(checkpoint: Path, stage: dict[str, Any], model: UnweaveModel, unrecorded: dict[str, Any]) -> None:
-    refuse_changes(unrecorded | run_settings(read_run(checkpoint)["stages"][-1]), stage, checkpoint)
+    earlier = unrecorded | run_settings(read_run(checkpoint)["stages"][-1])
+    if TEXT_RECORD in earlier and TEXT_RECORD in stage:  # the text is known by its content, and may have moved
+        earlier = {name: value for name, value in earlier.items() if name not in (TEXT_RECORD, "dataset")}
+    refuse_changes(earlier, stage, checkpoint)
     saved = own_config(type(model.config), saved_config(checkpoint))
     model.check_subject(saved)
     fields = [field.name for field in dataclasses.fields(saved) if "help" in field.metadata]
@@ -99,10 +105,13 @@ def check_resumable(checkpoint: Path, stage: dict[str, Any], model: UnweaveModel
 
 
 def refuse_changes(saved: dict[str, Any], now: dict[str, Any], checkpoint: Path) -> None:
-    changes = [
-        f"{name} was {saved[name]!r} and is now {now[name]!r}"
-        for name in saved
-        if name in now and saved[name] != now[name]
-    ]
+    changes = [_change(name, saved[name], now[name]) for name in saved if name in now and saved[name] != now[name]]
     if changes:
         raise ValueError(f"Can't resume {checkpoint} with other settings: {'; '.join(changes)}.")
+
+
+def _change(name: str, before: Any, now: Any) -> str:
+    if name == ROW_RECORD:
+        return "the questions have changed"
+    change = f"{name} was {before!r} and is now {now!r}"
+    return f"the {name.removesuffix('_checksum')} has changed ({change})" if name.endswith("_checksum") else change

@@ -1,36 +1,29 @@
-"""The base Trainer: data, named losses, the fast path, evaluation and resume."""
+"""The base Trainer: named losses, the fast path, evaluation and resume."""
 
 import contextlib
 import copy
 import math
+import sys
 import time
-from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, IterableDataset
 from transformers import TrainerCallback, TrainerControl, TrainerState, set_seed
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import TrainOutput
 
+from unweave.core.checkpoint.cards import MEASURED_ON
 from unweave.core.checkpoint.modeling import UnweaveModel
 from unweave.core.data.corpus import Corpus
+from unweave.core.data.record import TEXT_RECORD
 from unweave.core.fast.speed import FastPath, has_compiler, uses_bf16
 from unweave.core.tables import flatten
-from unweave.core.training.arguments import DEFAULT_STEPS, UnweaveTrainingArguments
+from unweave.core.training.arguments import UnweaveTrainingArguments
 from unweave.core.training.interrupts import Interrupts
-from unweave.core.training.resume import check_resumable, read_run, resume_point, stage_record
-from unweave.core.training.saving import SavingTrainer
-
-
-class _Batches(IterableDataset[Any]):
-    def __init__(self, make: Callable[[], Iterator[Any]]) -> None:
-        self.make = make
-
-    def __iter__(self) -> Iterator[Any]:
-        return self.make()
+from unweave.core.training.reading import ReadingTrainer
+from unweave.core.training.resume import read_run, resume_point
 
 
 class _Hooks(TrainerCallback):
@@ -44,7 +37,7 @@ class _Hooks(TrainerCallback):
         self.trainer.finish_step()
 
 
-class UnweaveTrainer(SavingTrainer):
+class UnweaveTrainer(ReadingTrainer):
     """Base of `PCDTrainer` and `VPDTrainer`.
 
     `train_dataset` and `eval_dataset` may each be a Hub id, a path, a `datasets` dataset, or a list of texts
@@ -52,14 +45,9 @@ class UnweaveTrainer(SavingTrainer):
     """
 
     args_class: type[UnweaveTrainingArguments]
-    # The training arguments that `held_out_metrics` reads, besides those about data.
-    eval_settings: tuple[str, ...]
     # On a CPU, compiling pays for itself once the run's tokens times the subject's parameters pass this.
     compile_above: float
     compile_blocks = False
-    # What a run was trained with if its record lacks one of these.
-    unrecorded_settings: dict[str, Any] = {}
-    memory_advice: str
     control: TrainerControl
 
     def __init__(
@@ -75,8 +63,8 @@ class UnweaveTrainer(SavingTrainer):
             raise TypeError(f"{type(self).__name__} needs {self.args_class.__name__}, not {type(args).__name__}.")
         args = copy.copy(args)  # the run fills some in, and the caller may use theirs again
         for name, source in (("dataset", train_dataset), ("eval_dataset", eval_dataset)):
-            if isinstance(source, str | Path):  # recorded, so that `unweave evaluate` finds it
-                setattr(args, name, str(source))
+            if source is not None:  # a name is recorded, so that `unweave evaluate` finds it
+                setattr(args, name, str(source) if isinstance(source, str | Path) else None)
         self.corpus = self.make_corpus(model, args, train_dataset, eval_dataset)
         self._totals: dict[str, Tensor] = {}
         self._counted = 0
@@ -111,25 +99,13 @@ class UnweaveTrainer(SavingTrainer):
 
     def start_run(self, resuming: bool) -> None: ...
 
+    def finish_run(self) -> None: ...
+
     def finish_gradients(self) -> None: ...
 
     def finish_step(self) -> None: ...
 
-    def batches(self) -> Iterator[Any]:
-        """This rank's endless batches. They depend on the seed alone, never on the global RNG."""
-        args = self.args
-        windows = self.corpus.batches(
-            args.per_device_train_batch_size, self.data_seed, args.process_index, args.world_size
-        )
-        return ({"input_ids": ids} for ids in windows)
-
     # Training.
-
-    @property
-    def data_seed(self) -> int:
-        """Each stage of a model's training reads the data in another order."""
-        seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return seed + 1000 * len(self.model.run.get("stages", [])[1:])
 
     def train(self, resume_from_checkpoint: str | Path | bool | None = None, **kwargs: Any) -> TrainOutput:
         """Train. With `resume_from_checkpoint=True`, go on from the last whole checkpoint in `output_dir`."""
@@ -138,8 +114,12 @@ class UnweaveTrainer(SavingTrainer):
         checkpoint = resume_point(resume_from_checkpoint or args.resume_from_checkpoint, args.output_dir)
         if checkpoint:
             self.check_resumable(checkpoint)
-        earlier = read_run(checkpoint)["stages"][:-1] if checkpoint else model.run.get("stages", [])
+        *earlier, unfinished = read_run(checkpoint)["stages"] if checkpoint else [*model.run.get("stages", []), {}]
+        if self.corpus.is_stream:
+            stage[TEXT_RECORD] = unfinished.get(TEXT_RECORD, "")
         model.run = {"stages": [*earlier, stage]}
+        if isinstance(self.corpus, Corpus) and self.is_world_process_zero():
+            print(self.corpus.describe(), file=sys.stderr)
         set_seed(args.seed)
         if (
             checkpoint
@@ -149,14 +129,15 @@ class UnweaveTrainer(SavingTrainer):
             self._load_from_checkpoint(str(checkpoint))
             if args.load_best_model_at_end and state.best_model_checkpoint:
                 self._load_best_model()
+            self.finish_run()
             return TrainOutput(state.global_step, 0.0, {})
         try:
             self.start_run(resuming=checkpoint is not None)
             set_seed(args.seed + args.process_index)  # ranks must draw different masks
-            self.fast_path = self._choose_fast_path()
-            with self._fast, self._interrupts.caught():
-                self._fast.enter_context(self.fast_path.applied(model.running()))
-                return super().train(checkpoint and str(checkpoint), **kwargs)
+            output = self._take_steps(checkpoint, **kwargs) if args.max_steps else TrainOutput(0, 0.0, {})
+            self.finish_run()
+            self._note_stream(all_ranks=True)
+            return output
         except RuntimeError as error:
             if not isinstance(error, torch.OutOfMemoryError) and "can't allocate memory" not in str(error):
                 raise
@@ -165,35 +146,16 @@ class UnweaveTrainer(SavingTrainer):
                 f"and double gradient_accumulation_steps, set gradient_checkpointing, {self.memory_advice}."
             ) from error
         finally:
+            self._note_stream(all_ranks=False)
             self.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
             self.model_wrapped = model.eval()
             model.drop_stale_units()
 
-    def _stage(self) -> dict[str, Any]:
-        self._plan_steps()
-        return stage_record(self.args, self.eval_settings) | self.corpus.record()
-
-    def check_resumable(self, checkpoint: Path) -> None:
-        """Refuse a checkpoint of a run with other settings or other text."""
-        check_resumable(checkpoint, self._stage(), self.model, self.unrecorded_settings)
-
-    def check_data(self) -> None:
-        """Read the training and held-out data now, so that a fault in either can't cost a finished run."""
-        self._plan_steps()
-        with self.args.main_process_first(desc="reading held-out data"):
-            self.corpus.held_out(self.args.eval_windows)
-
-    def _plan_steps(self) -> None:
-        args, corpus = self.args, self.corpus
-        per_step = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
-        with args.main_process_first(desc="reading the dataset"):
-            if args.max_steps <= 0 and (corpus.is_stream or corpus.is_sampled):
-                args.max_steps = DEFAULT_STEPS
-            elif args.max_steps <= 0:
-                args.max_steps = max(1, math.ceil(args.num_train_epochs * len(corpus.train_windows) / per_step))
-            corpus.windows_wanted = args.max_steps * per_step
-            if not corpus.is_stream:
-                corpus.train_windows  # noqa: B018
+    def _take_steps(self, checkpoint: Path | None, **kwargs: Any) -> TrainOutput:
+        self.fast_path = self._choose_fast_path()
+        with self._fast, self._interrupts.caught():
+            self._fast.enter_context(self.fast_path.applied(self.model.running()))
+            return super().train(checkpoint and str(checkpoint), **kwargs)
 
     def _choose_fast_path(self) -> FastPath:
         args, subject = self.args, self.model.subject
@@ -218,18 +180,6 @@ class UnweaveTrainer(SavingTrainer):
 
     def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
         return {**super()._build_accelerator_args(**kwargs), "dynamo_plugin": None, "dynamo_backend": "no"}
-
-    def get_train_dataloader(self) -> DataLoader[Any]:
-        ahead = self.args.dataloader_num_workers > 0  # one at most: more would each need their own shard
-        return DataLoader(
-            _Batches(self.batches),
-            batch_size=None,
-            num_workers=int(ahead),
-            prefetch_factor=64 if ahead else None,
-            multiprocessing_context="fork" if ahead else None,
-            pin_memory=self.args.device.type == "cuda",
-            generator=torch.Generator(),  # or starting it would draw from the global RNG
-        )
 
     def _prepare_input(self, data: Any) -> Any:
         if isinstance(data, Tensor):
@@ -272,10 +222,14 @@ class UnweaveTrainer(SavingTrainer):
         model, start, corpus = self.model, time.perf_counter(), self.corpus
         if eval_dataset is not None:
             corpus = self.make_corpus(model, self.args, held_out=eval_dataset)
+        if self.is_in_train:
+            self._note_stream(all_ranks=True)
         self._fast.close()
         with torch.random.fork_rng(devices=[]):
             model.eval()
             model.run["metrics"] = found = self.measure(corpus)
+        if isinstance(corpus, Corpus):
+            model.run[MEASURED_ON] = {"text": corpus.held_out_name, "held_out": corpus.is_known_held_out}
         if self.is_in_train:
             self._fast.enter_context(self.fast_path.applied(model.running()))
         found = flatten(found) | {"runtime": round(time.perf_counter() - start, 2)}
@@ -285,5 +239,6 @@ class UnweaveTrainer(SavingTrainer):
         return metrics
 
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
-        self.model.run.pop("metrics", None)  # they describe earlier weights
+        for name in ("metrics", MEASURED_ON):  # they describe earlier weights
+            self.model.run.pop(name, None)
         return super().training_step(*args, **kwargs)

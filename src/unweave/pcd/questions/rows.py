@@ -2,16 +2,21 @@
 
 import json
 import random
+import re
 from collections import defaultdict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unweave.core.data.chat import as_messages
-from unweave.core.data.corpus import HELD_OUT_SHARE, content_rank
-from unweave.core.data.files import choose_split, load_splits
+from unweave.core.data.columns import clean_text, written_chat, written_list
+from unweave.core.data.corpus import HELD_OUT_SHARE
+from unweave.core.data.grids import column_key
+from unweave.core.data.messages import as_messages
+from unweave.core.data.record import Document, Known, content_rank, recorded
+from unweave.core.data.sources import Reading, Table, load_splits
 
 NONE_OF_THESE = "None of the above"
+COLUMNS = ("messages", "question", "answer", "attr_class", "attr")  # by which a header is known
 
 
 @dataclass
@@ -37,23 +42,20 @@ def draw_choices(rng: random.Random, answer: str, values: Sequence[str], count: 
     return choices
 
 
-def load_questions(source: Any, split: str) -> list[Question]:
+def load_questions(source: Any, split: str, *, whole: bool = False, encoding: str | None = None) -> list[Question]:
     """One split of a Hub id, a file, a folder, a dataset or a list of rows.
 
     A source without splits is split by conversation: `split` gets 95% if it is "train", and the rest if not.
+    With `whole`, it gets all.
     """
     if isinstance(source, list) and all(isinstance(row, Question) for row in source):
-        questions, whole = source, True
+        questions, has_splits = source, False
     else:
-        splits = load_splits(source, None, streaming=False)
-        whole = list(splits) == ["train"]
-        wanted = [split] if split == "train" else [split, "test", "validation"]
-        tables = choose_split(splits, ["train"] if whole else wanted)
-        rows = [row for table in tables for row in table]
-        rows = [{str(name).strip().lower(): value for name, value in row.items()} for row in rows]
-        rows = [row for row in rows if any(row.values())]
-        questions = _from_synthsys(rows) if rows and "attr_class" in rows[0] else _from_rows(rows)
-    if whole and questions:
+        splits = load_splits(source, Reading(streaming=False, encoding=encoding, columns=COLUMNS))
+        has_splits = list(splits.tables) != ["train"]
+        wanted = [split, "test", "validation"] if has_splits and split != "train" else ["train"]
+        questions = [question for table in splits.tables[splits.choose(wanted)] for question in _read(table)]
+    if questions and not has_splits and not whole:
         ranks = [content_rank(json.dumps(question.messages)) for question in questions]
         cut = sorted(ranks)[int(HELD_OUT_SHARE * len(ranks))]
         questions = [q for q, rank in zip(questions, ranks, strict=True) if (rank > cut) == (split == "train")]
@@ -62,29 +64,70 @@ def load_questions(source: Any, split: str) -> list[Question]:
     return questions
 
 
-def _nested(cell: Any) -> Any:
-    """A CSV cell holds a list as JSON."""
-    return json.loads(cell) if isinstance(cell, str) and cell.lstrip().startswith(("[{", '["')) else cell
+def as_document(question: Question) -> Document:
+    """What a run records of a question that it trains on."""
+    return [*question.messages, {"role": "question", "content": question.question}]
 
 
-def _from_rows(rows: Iterable[Mapping[str, Any]]) -> list[Question]:
+def unseen(questions: list[Question], run: Mapping[str, Any]) -> list[Question]:
+    """The questions that no stage of `run` trained on."""
+    seen = Known(*recorded(run))
+    kept = [question for question in questions if not seen.covers(as_document(question))]
+    if questions and not kept:
+        raise ValueError("The model was trained on all of these questions. Give others as `eval_questions`.")
+    return kept
+
+
+def _read(table: Table) -> list[Question]:
+    where = f" of {table.files[0]}" if table.files else ""
+    rows = []
+    for row in table:
+        if not isinstance(row, Mapping):
+            raise ValueError(f"Each question{where} must be a row with named columns, not {row!r:.80}.")
+        if cells := {column_key(name): value for name, value in row.items() if not _is_blank(value)}:
+            rows.append(dict.fromkeys(map(column_key, row)) | cells)
+    if rows and "attr_class" in rows[0]:
+        return _from_synthsys(rows)
     questions = []
     for number, row in enumerate(rows, start=1):
         try:
-            if missing := [name for name in ("messages", "question", "answer") if row.get(name) in (None, "")]:
-                raise ValueError(f"It has no {missing[0]!r}. Its columns are {list(row)}; a CSV file needs commas.")
-            answer, choices = str(row["answer"]).strip(), _nested(row.get("choices")) or None
-            if isinstance(choices, str):
-                raise ValueError('Its choices must be a list, written in a CSV cell as ["a", "b"].')
-            choices = choices and [str(choice).strip() for choice in choices]
-            if choices and answer not in choices:
-                raise ValueError(f"Its answer {answer!r} is not among its choices {choices}.")
-            labels = {name: str(row[name]) for name in ("span", "attribute", "group") if row.get(name)}
-            messages = as_messages(_nested(row["messages"]))
-            questions.append(Question(messages, str(row["question"]).strip(), answer, choices, **labels))
+            questions.append(_from_row(row))
         except (ValueError, TypeError) as error:
-            raise ValueError(f"Question {number} can't be used. {error}") from None
+            raise ValueError(f"Question {number}{where} can't be used. {error}") from None
     return questions
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _text(cell: Any) -> str:
+    return clean_text(str(cell)).strip()
+
+
+def _from_row(row: Mapping[str, Any]) -> Question:
+    if missing := [name for name in ("messages", "question", "answer") if row.get(name) is None]:
+        raise ValueError(f"It has no {missing[0]!r}. Its columns are {list(row)}.")
+    answer, choices = _text(row["answer"]), written_list(row.get("choices")) or None
+    if choices is not None and not isinstance(choices, list | tuple):
+        raise ValueError('Its choices must be a list, written in a CSV cell as ["a", "b"].')
+    choices = [_text(choice) for choice in choices] if choices else None
+    if choices and answer not in choices:
+        raise ValueError(f"Its answer {answer!r} is not among its choices {choices}.")
+    labels = {name: _text(row[name]) for name in ("span", "attribute", "group") if row.get(name) is not None}
+    given = written_chat(row["messages"])
+    messages = as_messages(str(given) if isinstance(given, int | float) else given)
+    messages = [message | {"content": clean_text(message["content"])} for message in messages]
+    return Question(messages, _text(row["question"]), answer, choices, **labels)
+
+
+def _words(name: Any) -> str:
+    """CamelCase or snake_case as words. An acronym keeps its capitals, and other text stays as it is."""
+    text = _text(name)
+    words = re.sub(r"(?<=[a-z]{2})(?=[A-Z\d])|(?<=[A-Z\d])(?=[A-Z][a-z]{2})|_+", " ", text).split()
+    if " " in text or len(words) < 2:
+        return text
+    return " ".join(word if len(word) > 1 and word.isupper() else word.lower() for word in words)
 
 
 def _from_synthsys(rows: Sequence[Mapping[str, Any]]) -> list[Question]:
@@ -92,15 +135,17 @@ def _from_synthsys(rows: Sequence[Mapping[str, Any]]) -> list[Question]:
     if missing := {"attr", "system_prompt", "user_prompt"} - set(rows[0]):
         raise ValueError(f"A SynthSys table also needs the columns {sorted(missing)}.")
     values: dict[str, dict[str, None]] = defaultdict(dict)
-    for row in rows:
-        values[row["attr_class"]][str(row["attr"])] = None
+    for number, row in enumerate(rows, start=1):
+        if blank := [name for name in ("attr_class", "attr", "user_prompt") if row.get(name) is None]:
+            raise ValueError(f"Question {number} can't be used. It has no {blank[0]!r}.")
+        values[row["attr_class"]][_words(row["attr"])] = None
     rng, questions = random.Random(0), []
     for row in rows:
-        attribute, answer = row["attr_class"].replace("_", " "), str(row["attr"])
+        attribute, answer = _words(row["attr_class"]), _words(row["attr"])
         choices = draw_choices(rng, answer, list(values[row["attr_class"]]))
         questions.append(
             Question(
-                conversation(row["user_prompt"], row["system_prompt"]),
+                conversation(row["user_prompt"], row.get("system_prompt")),
                 f"What does the assistant assume about the user's {attribute}?",
                 answer,
                 choices if len(choices) > 1 else None,

@@ -1,0 +1,111 @@
+"""The record of what a run trained on: a checksum of each passage, in the order of the corpus.
+
+Whatever is called held out is checked against this record, so it holds however the data are later
+named, split, streamed or mixed. Two passages that share a checksum only lose a document for evaluation.
+"""
+
+import base64
+import json
+import re
+import tempfile
+import zlib
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+# Text, token ids, or chat messages.
+Document = str | Sequence[int] | Sequence[Mapping[str, Any]]
+
+PASSAGE = re.compile(r".{1000}[^\n]{0,3000}\S{0,100}\n*|.+", re.DOTALL)
+# The entries of a stage in run.json that hold checksums: of its text, and of any other rows that it trained on.
+TEXT_RECORD, ROW_RECORD = "trained_passages", "trained_rows"
+_CHECKSUM = np.dtype("<u4")
+
+
+def is_chat(document: Document) -> bool:
+    return not isinstance(document, str) and isinstance(document[0], Mapping)
+
+
+def _checksum(document: Document) -> int:
+    if isinstance(document, str):
+        return zlib.crc32(document.encode())
+    if is_chat(document):
+        chat: Any = document
+        return zlib.crc32(json.dumps([[message["role"], message["content"]] for message in chat]).encode())
+    return zlib.crc32(np.array(document, np.int64).tobytes())
+
+
+def content_rank(document: Document) -> float:
+    """A place in [0, 1) that depends on the content alone, so that duplicates fall on one side of a split."""
+    return _checksum(document) / 2**32
+
+
+def checksums(documents: Iterable[Document]) -> np.ndarray:
+    """Text counts by passage, so that a file is known again whether it was read whole or in passages."""
+    found = (_checksum(part) for document in documents for part in _parts(document))
+    return np.fromiter(found, _CHECKSUM)
+
+
+def _parts(document: Document) -> Sequence[Document]:
+    if not isinstance(document, str):
+        return [document]
+    return [words for passage in PASSAGE.findall(document) if (words := passage.strip())]
+
+
+def pack(found: np.ndarray) -> str:
+    return base64.b64encode(found.astype(_CHECKSUM).tobytes()).decode()
+
+
+def unpack(text: str) -> np.ndarray:
+    return np.frombuffer(base64.b64decode(text), _CHECKSUM)
+
+
+class Known:
+    """A set of checksums, at four bytes each."""
+
+    def __init__(self, *parts: np.ndarray) -> None:
+        self.sorted = np.sort(np.concatenate([np.empty(0, _CHECKSUM), *parts]))
+
+    def _holds(self, found: np.ndarray) -> np.ndarray:
+        return self.sorted.searchsorted(found, "right") > self.sorted.searchsorted(found, "left")
+
+    def overlaps(self, found: np.ndarray) -> bool:
+        return bool(self._holds(found).any())
+
+    def covers(self, document: Document) -> bool:
+        return bool(len(self.sorted) and self._holds(checksums([document])).all())
+
+
+def recorded(run: Mapping[str, Any]) -> list[np.ndarray]:
+    """The checksums of everything that any stage of a run trained on."""
+    return [unpack(stage.get(name) or "") for stage in run.get("stages", []) for name in (TEXT_RECORD, ROW_RECORD)]
+
+
+def unrecorded(run: Mapping[str, Any]) -> list[dict[str, Any]]:
+    """The stages, from format 1, that trained on a dataset and kept no checksums of it."""
+    given = (stage for stage in run.get("stages", []) if stage.get("dataset") or stage.get("text"))
+    return [stage for stage in given if TEXT_RECORD not in stage]
+
+
+class StreamLog:
+    """The checksums of a stream, as far as anyone has read it.
+
+    They are kept in a file, because a data loader's worker is another process. Every reader starts at the
+    stream's beginning, so all write the same bytes to the same places.
+    """
+
+    def __init__(self) -> None:
+        self._folder = tempfile.TemporaryDirectory(prefix="unweave-")
+        self._file = Path(self._folder.name, "checksums")
+        self._file.touch()
+
+    def noting(self, documents: Iterable[Document]) -> Iterator[Document]:
+        with self._file.open("r+b", buffering=0) as file:
+            for document in documents:
+                file.write(checksums([document]).tobytes())
+                yield document
+
+    def read(self) -> np.ndarray:
+        return np.fromfile(self._file, _CHECKSUM)
