@@ -83,10 +83,10 @@ def tokenizer_digest(tokenizer: PreTrainedTokenizerBase | None) -> str | None:
     """Equal for tokenizers that give the same ids for every text and chat."""
     if tokenizer is None:
         return None
-    rules = json.loads(tokenizer.backend_tokenizer.to_str()) if tokenizer.is_fast else tokenizer.get_vocab()
-    rules = {name: rule for name, rule in rules.items() if name not in ("padding", "truncation")}  # calls set these
-    parts = [rules, tokenizer.chat_template, tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token]
-    return hashlib.sha256(json.dumps(parts).encode()).hexdigest()
+    rules = tokenizer.backend_tokenizer.to_str() if tokenizer.is_fast else str(tokenizer.get_vocab())
+    rules = rules.split('"added_tokens"', 1)[-1]  # padding and truncation come before that, and each call sets them
+    names = json.dumps([tokenizer.chat_template, tokenizer.bos_token, tokenizer.eos_token, tokenizer.pad_token])
+    return hashlib.sha256((rules + names).encode()).hexdigest()
 
 
 def _stock_tokenizer(name: str, revision: str | None, hub: dict[str, Any]) -> PreTrainedTokenizerBase | None:

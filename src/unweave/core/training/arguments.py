@@ -65,6 +65,11 @@ class UnweaveTrainingArguments(DataArguments, TrainingArguments):
         self.torch_compile = True if self.compile_backend or self.compile_mode else wanted
 
     @property
+    def checkpoints_blocks(self) -> bool:
+        """transformers is renaming this setting."""
+        return bool(getattr(self, "activation_checkpointing", None) or self.gradient_checkpointing)
+
+    @property
     def n_gpu(self) -> int:
         """One device for each process: DataParallel would split the counters and the adversary."""
         return min(super().n_gpu, 1)

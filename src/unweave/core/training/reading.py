@@ -112,7 +112,7 @@ class ReadingTrainer(SavingTrainer):
         args, subject = self.args, self.model.subject
         tokens = args.per_device_train_batch_size * self.corpus.length
         advice = f"Lower per_device_train_batch_size, {self.memory_advice}."
-        kept = 1 if args.gradient_checkpointing else len(subject.blocks)  # a residual stream for each block
+        kept = 1 if args.checkpoints_blocks else len(subject.blocks)  # a residual stream for each block
         check_memory(2 * tokens * subject.width * kept, "A batch's activations", advice, subject.device)
         check_memory(
             8 * tokens * args.gradient_accumulation_steps, "A step's rows", "Lower gradient_accumulation_steps."

@@ -170,7 +170,7 @@ class UnweaveTrainer(ReadingTrainer):
             backend=(args.compile_backend or "inductor") if compiling else None,
             mode=args.compile_mode,
             compile_blocks=self.compile_blocks,
-            checkpoint_blocks=bool(getattr(args, "activation_checkpointing", None) or args.gradient_checkpointing),
+            checkpoint_blocks=args.checkpoints_blocks,
         )
 
     def _move_model_to_device(self, model: UnweaveModel, device: torch.device) -> None:
