@@ -36,17 +36,24 @@ class Handler(BaseHTTPRequestHandler):
             for line in map(json.loads, body.splitlines()):
                 if line["key"] == "file":
                     repos[match[1]][line["value"]["path"]] = base64.b64decode(line["value"]["content"])
+                if line["key"] == "deletedFile":
+                    del repos[match[1]][line["value"]["path"]]
             sha = self.sha(match[1])
             return self.reply({"commitOid": sha, "commitUrl": f"{self.server.url}/{match[1]}/commit/{sha}"})
         return self.reply({})
 
     def do_GET(self):
         match = re.match(r"(/api/models)?/([^/]+/[^/]+)(?:/(\w+)/[^/]+/?(.*))?", unquote(urlparse(self.path).path))
-        if not match or (files := self.server.repos.get(match[2])) is None:
+        if not match or match[2] not in self.server.repos:
             return self.reply({}, 404, X_Error_Code="RepoNotFound")
+        # A revision other than main is kept as "user/name@revision".
+        tags = (name for name in self.server.repos if name.startswith(f"{match[2]}@"))
+        asked = set(urlparse(self.path).path.split("/"))
+        repo = next((name for name in tags if {name.partition("@")[2], self.sha(name)} & asked), match[2])
+        files = self.server.repos[repo]
         if not files and match[2].endswith("gated"):
             return self.reply({}, 403, X_Error_Code="GatedRepo")
-        sha = self.sha(match[2])
+        sha = self.sha(repo)
         if match[3] in (None, "revision"):
             return self.reply({"id": match[2], "sha": sha, "siblings": [{"rfilename": name} for name in files]})
         if match[3] == "tree" and not match[4]:

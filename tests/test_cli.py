@@ -130,6 +130,13 @@ def test_mistakes_get_one_line(unweave, data, extra, message):
         unweave("pcd pretrain", data, extra)
 
 
+@pytest.mark.parametrize("recipe", ["k: 4\nseed: 1\nk: 8\n", "tasks: {hint: 1, hint: 2}"])
+def test_a_key_given_twice_is_refused(unweave, data, recipe, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(recipe)
+    with pytest.raises(SystemExit, match="duplicate key"):
+        unweave("pcd pretrain", data, "--config", tmp_path / "recipe.yaml")
+
+
 @pytest.mark.parametrize("file", sorted(tiny.EXAMPLES.glob("*.yaml")), ids=lambda file: file.stem)
 def test_every_recipe_is_valid(file):
     model, trainer = METHODS["unweave_pcd" if file.stem.startswith("pcd") else "unweave_vpd"]

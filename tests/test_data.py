@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from unweave.core.data import sampling
 from unweave.core.data.corpus import Corpus, Windows
 from unweave.core.data.record import PASSAGE
-from unweave.core.data.sources import Reading, Source
+from unweave.core.reading.sources import Reading, Source
 from unweave.core.subject.generation import _draw
 from unweave.core.training.arguments import DataArguments
 

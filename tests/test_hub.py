@@ -8,7 +8,7 @@ from huggingface_hub import ModelCard
 from stand_in_hub import StandInHub
 
 SCRIPT = """
-import sys, pytest, torch, transformers, tiny, unweave
+import os, shutil, sys, pytest, torch, transformers, tiny, unweave
 from _unweave_launcher import main
 
 folder, local_subject = sys.argv[1:]
@@ -19,8 +19,10 @@ for name, model in (("pcd", tiny.pcd("user/subject")), ("vpd", tiny.vpd(local_su
     else:
         open(f"{folder}/notes.txt", "w").write(" ".join(tiny.texts()))
         tiny.trainer(model, f"{folder}/run", f"{folder}/notes.txt").train()
-        unweave.label_units(model, dataset=f"{folder}/notes.txt")
+        os.mkdir("private-client"), shutil.copy(f"{folder}/notes.txt", "private-client")
+        unweave.label_units(model, dataset="private-client/notes.txt")
         model.save_pretrained(f"{folder}/{name}")
+        main(["push", f"{folder}/{name}", "user/vpd", "--examples"])
         main(["push", f"{folder}/{name}", "user/vpd"])
     for loader in (type(model), transformers.AutoModel):
         loaded = loader.from_pretrained(f"user/{name}")
@@ -33,6 +35,14 @@ assert loaded.units.keys() == model.units.keys()
 main(["label", "user/pcd", "--tokens", "640", "--output_dir", f"{folder}/labelled"])
 open(f"{folder}/labelled/README.md", "w").write("My own card")
 main(["push", f"{folder}/labelled", "user/demo", "--space", "--examples"])
+
+early = transformers.AutoModelForCausalLM.from_pretrained("user/subject", revision="early")
+tiny.pcd(early).save_pretrained("in-memory")
+main("pcd pretrain --subject user/subject --revision early --max_steps 1 --sample_tokens 1 --eval_windows 2 "
+     "--output_dir flag".split())
+for name in ("in-memory", "flag"):
+    loaded = transformers.AutoModel.from_pretrained(name)
+    assert torch.equal(loaded.subject.net.lm_head.weight, early.lm_head.weight)
 for name in ("user/gated", "user/missing"):
     with pytest.raises(OSError, match="Check its name.*hf auth login"):
         tiny.pcd(name)
@@ -49,10 +59,13 @@ import unweave; print(unweave.__file__)
 def test_push_and_load_back(tmp_path, subject_folder):
     with StandInHub() as hub:
         hub.repos["user/subject"] = {file.name: file.read_bytes() for file in subject_folder.iterdir()}
+        tiny.subject(seed=1).save_pretrained(tmp_path / "early")
+        weights = (tmp_path / "early" / "model.safetensors").read_bytes()
+        hub.repos["user/subject@early"] = hub.repos["user/subject"] | {"model.safetensors": weights}
         hub.repos["user/gated"] = {}
         env = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": "hf_dummy"}
         env |= {"HF_HUB_DISABLE_XET": "1", "HF_HUB_CACHE": str(tmp_path / "home" / "hub")}
-        subprocess.run([sys.executable, "-c", SCRIPT, tmp_path, subject_folder], env=env, check=True)
+        subprocess.run([sys.executable, "-c", SCRIPT, tmp_path, subject_folder], env=env, cwd=tmp_path, check=True)
         for name, content in hub.repos["spaces/user/demo"].items():
             (file := tmp_path / "space" / name).parent.mkdir(parents=True, exist_ok=True)
             file.write_bytes(content)
@@ -68,9 +81,9 @@ def test_push_and_load_back(tmp_path, subject_folder):
     for name in ("user/pcd", "user/vpd"):
         labels = {"units.parquet"} if name == "user/vpd" else set()
         assert set(hub.repos[name]) == {"config.json", "model.safetensors", "run.json", "README.md", *labels}
-        for private in (tmp_path, subject_folder.parent, "hf_dummy"):
+        for private in (tmp_path, subject_folder.parent, "hf_dummy", "private-client"):
             assert all(str(private).encode() not in content for content in hub.repos[name].values())
     config = json.loads(hub.repos["user/pcd"]["config.json"])
     assert (config["subject_id"], len(config["subject_revision"]), config["format_version"]) == ("user/subject", 40, 2)
-    assert b"base_model: user/subject" in hub.repos["user/pcd"]["README.md"]
+    assert (card.data.base_model, card.data.base_model_relation) == ("user/subject", "adapter")
     assert b"suffix_loss_shuffled" in hub.repos["user/pcd"]["README.md"]

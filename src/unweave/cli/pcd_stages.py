@@ -12,9 +12,9 @@ from accelerate import PartialState
 from unweave.cli import training
 from unweave.cli.options import Parser, convert_all, pick
 from unweave.cli.report import Report
-from unweave.core.data.files import OUTPUT_MARK, files_checksum
-from unweave.core.data.sources import source_checksum
 from unweave.core.llm import LocalLLM, open_llm
+from unweave.core.reading.files import OUTPUT_MARK, files_checksum
+from unweave.core.reading.sources import source_checksum
 from unweave.core.settings import refuse_unknown, setting
 from unweave.core.training.resume import PATHS, refuse_changes, run_settings
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD

@@ -15,7 +15,7 @@ from unweave.cli.options import Parser, new_file, pick
 from unweave.core.checkpoint.cards import PICTURE_NAME, RUN_NAME
 from unweave.core.checkpoint.modeling import UnweaveModel
 from unweave.core.checkpoint.storage import load_into
-from unweave.core.data.files import check_source
+from unweave.core.reading.files import check_source
 from unweave.core.settings import setting
 from unweave.core.training.resume import last_checkpoint, read_run
 from unweave.core.training.trainer import UnweaveTrainer

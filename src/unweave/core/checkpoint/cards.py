@@ -3,6 +3,7 @@
 import copy
 import dataclasses
 import json
+import os
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -12,9 +13,9 @@ import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
 
 from unweave.core.checkpoint.configuration import UnweaveConfig
-from unweave.core.data.files import is_local
 from unweave.core.data.record import ROW_RECORD, TEXT_RECORD
 from unweave.core.data.sampling import SAMPLED
+from unweave.core.reading.files import is_local
 from unweave.core.tables import as_text, flatten, markdown_table
 from unweave.core.training.arguments import DataArguments, UnweaveTrainingArguments
 
@@ -26,7 +27,7 @@ MEASURED_ON = "measured_on"
 
 def public_name(name: str) -> str:
     """A Hub id as it is; of a local path, only the last part."""
-    return Path(name).name if is_local(name) else name
+    return Path(os.path.abspath(name)).name if name and is_local(name) else name  # noqa: PTH100
 
 
 def public_run(run: dict[str, Any]) -> dict[str, Any]:

@@ -2,7 +2,6 @@
 
 import copy
 import functools
-import json
 import os
 import shutil
 import tempfile
@@ -13,30 +12,22 @@ from typing import Any, NamedTuple, Self
 import torch
 from huggingface_hub import HfApi
 from jaxtyping import Float, Int
-from safetensors.torch import save_file
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from unweave.core.checkpoint import storage
-from unweave.core.checkpoint.cards import (
-    CARD_NAME,
-    PICTURE_NAME,
-    RUN_NAME,
-    is_users,
-    public_name,
-    public_run,
-    write_card,
-)
+from unweave.core.checkpoint.cards import CARD_NAME, PICTURE_NAME, RUN_NAME, public_name, public_run
 from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.checkpoint.units import EXAMPLES_NAME, UNITS_NAME, Units, weights_digest
+from unweave.core.checkpoint.writing import write
 from unweave.core.data.chat import ChatFormat
 from unweave.core.fast.speed import holding
 from unweave.core.settings import refuse_unknown
 from unweave.core.subject.fingerprint import fingerprint, same_weights
 from unweave.core.subject.frozen import Frozen
 from unweave.core.subject.language_model import Subject
-from unweave.core.subject.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, load_subject, tokenizer_digest
+from unweave.core.subject.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, load_subject
 from unweave.core.subject.probing import probe
 from unweave.core.training.memory import STORED
 
@@ -86,7 +77,7 @@ class UnweaveModel(PreTrainedModel):
                 setattr(self, name, getattr(subject, name))
         self.tokenizer = tokenizer
         self._chat = None if tokenizer is None else ChatFormat(tokenizer, config.template_date)
-        self._stock_tokenizer: str | None = None
+        self.stock_tokenizer: str | None = None  # the digest of the subject's own
         # The settings and metrics of training, which the card is written from.
         self.run: dict[str, Any] = {}
         self.units = Units()
@@ -128,7 +119,7 @@ class UnweaveModel(PreTrainedModel):
         loaded = load_subject(subject, tokenizer, revision or config.subject_revision, **loading)
         config.subject_id, config.subject_revision = loaded.name, loaded.revision
         model = cls(config, loaded.model, loaded.tokenizer)
-        model._stock_tokenizer = loaded.stock_tokenizer
+        model.stock_tokenizer = loaded.stock_tokenizer
         return model.eval()
 
     @classmethod
@@ -177,7 +168,7 @@ class UnweaveModel(PreTrainedModel):
         loaded = load_subject(subject, tokenizer, revision, **hub, **loading)
         with torch.random.fork_rng(devices=[]), holding(STORED, stored):
             model = cls(config, loaded.model, loaded.tokenizer)
-        model._stock_tokenizer = loaded.stock_tokenizer
+        model.stock_tokenizer = loaded.stock_tokenizer
         if loaded.name and (config.subject_id is None or config.subject_revision is None):
             config.subject_id, config.subject_revision = loaded.name, loaded.revision
         model.stored_dtype = storage.load_into(model.own_weights(), weights)
@@ -252,7 +243,7 @@ class UnweaveModel(PreTrainedModel):
         nothing.
         """
         folder = Path(save_directory)
-        self._write(folder, self.config, self.run, dtype, folder.resolve().name, examples=True)
+        write(self, folder, self.config, self.run, dtype, folder.resolve().name, examples=True)
 
     def push_to_hub(
         self,
@@ -293,47 +284,11 @@ class UnweaveModel(PreTrainedModel):
         if config.subject_id and (name := public_name(config.subject_id)) != config.subject_id:
             storage.subject_note(config).write_text(config.subject_id, encoding="utf-8")
             config.subject_id = name
-        self._write(Path(folder), config, public_run(self.run), dtype, repo_id, examples)
+        write(self, Path(folder), config, public_run(self.run), dtype, repo_id, examples)
         if not examples:
             Path(folder, EXAMPLES_NAME).unlink(missing_ok=True)
         if card:
             shutil.copyfile(card, Path(folder, CARD_NAME))
-
-    def _stored(self, weights: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
-        return {
-            name: (tensor.to(dtype) if isinstance(tensor, nn.Parameter) else tensor).detach().contiguous()
-            for name, tensor in weights.items()
-        }
-
-    def _write(
-        self, folder: Path, config: UnweaveConfig, run: dict[str, Any], dtype: Any, name: str, examples: bool
-    ) -> None:
-        own = self.own_weights()
-        if dtype is None:
-            lossless = all((own[key] == w).all() for key, w in self._stored(own, self.stored_dtype).items())
-            dtype = self.stored_dtype if lossless else torch.float32
-        dtype = getattr(torch, dtype) if isinstance(dtype, str) else dtype
-        tensors = self._stored(own, dtype)
-        if broken := [key for key, tensor in tensors.items() if not tensor.isfinite().all()]:
-            raise FloatingPointError(f"Nothing was saved, because {broken[0]} is not finite.")
-        existing = folder / "config.json"
-        if existing.exists() and (kind := storage.read_json(existing).get("model_type")) != config.model_type:
-            raise FileExistsError(f"{folder} holds another model ({kind}). Save to a new folder.")
-        self.drop_stale_units()
-        config.architectures = [type(self).__name__]
-        config.own_tokenizer = tokenizer_digest(self.tokenizer) not in (None, self._stock_tokenizer)
-        with storage.drafting(folder) as draft:
-            if config.own_tokenizer:
-                storage.save_tokenizer(self.tokenizer, draft)
-            save_file(tensors, draft / SAFE_WEIGHTS_NAME, metadata={"format": "pt"})
-            (draft / RUN_NAME).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
-            shutil.copymode(draft / RUN_NAME, draft / SAFE_WEIGHTS_NAME)  # safetensors makes it private
-            if self.units:
-                self.units.save(draft, weights_digest(self._stored(self.unit_weights(), dtype)), examples)
-            write_card(draft, self, config, run, name)
-            if is_users(folder / CARD_NAME):
-                (draft / CARD_NAME).unlink()
-            config.save_pretrained(draft)
 
     # transformers would otherwise re-initialise or tie weights that are already loaded.
     def _init_weights(self, module: nn.Module) -> None: ...

@@ -17,7 +17,7 @@ from torch import Tensor
 from transformers import PreTrainedConfig, PreTrainedTokenizerBase, PreTrainedTokenizerFast
 
 from unweave.core.checkpoint.configuration import FORMAT_VERSION, UnweaveConfig
-from unweave.core.data.files import check_source
+from unweave.core.reading.files import check_source
 from unweave.core.subject.loading import cache_folder
 
 

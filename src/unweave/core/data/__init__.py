@@ -1,1 +1,1 @@
-"""From files to documents to token windows; chat formatting; text that the subject samples."""
+"""From documents to token windows; the record of what was trained on; chats; text that the subject samples."""

@@ -10,7 +10,7 @@ import math
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -24,15 +24,15 @@ from unweave.core.data.record import (
     StreamLog,
     checksums,
     content_rank,
-    is_chat,
     pack,
     recorded,
     unpack,
     unrecorded,
 )
 from unweave.core.data.sampling import BATCH, SAMPLED, sample_corpus
-from unweave.core.data.sources import IN_MEMORY, Source, open_sources
+from unweave.core.data.tokens import Tokenized, describe, token_ids, with_checksums
 from unweave.core.data.windows import Windows, bounded_chunks, chunks, read_ahead
+from unweave.core.reading.sources import IN_MEMORY, Source, open_sources
 from unweave.core.training.arguments import DataArguments
 from unweave.core.training.memory import check_memory
 
@@ -41,14 +41,12 @@ if TYPE_CHECKING:
 
 HELD_OUT_SHARE, STREAM_HELD_OUT_SHARE = 0.05, 0.01
 CHUNK, CHUNK_SIZE = 1024, 2**23  # the documents, and the characters, that a stream shuffles together
-TOKENIZED_SIZE = 2**18  # the tokenizer holds hundreds of bytes for each token that it works on
 RESERVED = 10_000  # of a streamed `eval_dataset`, the documents that are kept out of training
 SAMPLED_LENGTH = 128
 
 
-class Tokenized(NamedTuple):
-    ids: np.ndarray
-    checksums: np.ndarray
+def _is_held_out_of_a_stream(document: Document) -> bool:
+    return content_rank(document) < STREAM_HELD_OUT_SHARE
 
 
 class Corpus:
@@ -90,8 +88,8 @@ class Corpus:
         """Training windows, none twice, in memory that does not grow with the corpus."""
         if self.is_sampled:
             return self._shuffled(chunks(self._sample("train"), BATCH), seed, 0)
-        print(self._description("Text", self._train), file=sys.stderr)
-        return self._shuffled(map(self._tokenize, bounded_chunks(self._kept(), CHUNK, CHUNK_SIZE)), seed, 0)
+        print(describe(self.model, "Text", self._train), file=sys.stderr)
+        return self._shuffled(self._tokenized(self._kept()), seed, 0)
 
     @functools.cached_property
     def train_windows(self) -> Windows:
@@ -109,7 +107,7 @@ class Corpus:
         for chunk in bounded_chunks(self._train or (), CHUNK, CHUNK_SIZE):
             ranks += map(content_rank, chunk)
             reserved += map(self._reserved.covers, chunk)
-            texts += self._with_checksums(chunk)
+            texts += with_checksums(self.model, chunk)
         held = np.array(reserved, bool)
         if texts and (self._held_out is None or held.all()):  # or `eval_dataset` is a copy of the whole corpus
             # The lowest ranks are held out: a fixed share, and enough for one window.
@@ -128,13 +126,16 @@ class Corpus:
     def _kept(self) -> Iterator[Document]:
         if self._held_out:
             return itertools.filterfalse(self._reserved.covers, self._train or ())
-        return (text for text in self._train or () if content_rank(text) >= STREAM_HELD_OUT_SHARE)
+        return itertools.filterfalse(_is_held_out_of_a_stream, self._train or ())
 
     def _stream(self, seed: int, rank: int, ranks: int) -> Iterator[np.ndarray]:
         for epoch in itertools.count():
             kept = self._log.noting(self._kept()) if self._log and not epoch else self._kept()
-            own = bounded_chunks(itertools.islice(kept, rank, None, ranks), CHUNK, CHUNK_SIZE)
-            yield from self._shuffled(read_ahead(map(self._tokenize, own)), seed, epoch)
+            own = itertools.islice(kept, rank, None, ranks)
+            yield from self._shuffled(read_ahead(self._tokenized(own)), seed, epoch)
+
+    def _tokenized(self, documents: Iterable[Document]) -> Iterator[list[np.ndarray]]:
+        return (token_ids(self.model, chunk) for chunk in bounded_chunks(documents, CHUNK, CHUNK_SIZE))
 
     def _shuffled(self, parts: Iterable[list[np.ndarray]], seed: int, epoch: int) -> Iterator[np.ndarray]:
         found = 0
@@ -184,39 +185,45 @@ class Corpus:
     @property
     def is_known_held_out(self) -> bool:
         """False if a stage from before records were kept trained on text that can't be compared with this."""
-        names = {stage.get("dataset") for stage in unrecorded(self.model.run)}
-        is_their_own = all(self.held_out_name == stage.get("eval_dataset") for stage in unrecorded(self.model.run))
-        return self.held_out_name == SAMPLED or is_their_own or names == {self.held_out_name}
+        names = [(stage.get("dataset"), stage.get("eval_dataset")) for stage in unrecorded(self.model.run)]
+        return self.held_out_name == SAMPLED or all(self.held_out_name in pair for pair in names)
 
     def _find_unseen(self, source: Source, seen: Known, count: int) -> list[Tokenized]:
-        """The corpus's held-out part if it has unseen text. Otherwise, unless training goes on, any that is unseen."""
-        # Without a record of a stage that read this dataset, only the part that every split holds out is safe.
-        earlier = [stage for stage in unrecorded(self.model.run) if stage.get("dataset") == source.name]
-        earlier = [stage for stage in earlier if stage.get("dataset_split", "train") == source.split]
-        lowest = (text for text in source if content_rank(text) < STREAM_HELD_OUT_SHARE)
-        has_own_split = not source.is_stream and not self._held_out
-        if any(stage.get("eval_dataset") for stage in earlier):
-            found = []
-        elif has_own_split and all("text_checksum" in stage for stage in earlier):
-            found = [text for text in self._split[1] if not seen.overlaps(text.checksums)]
-        else:
-            found = self._enough(source if self._held_out and not earlier else lowest, seen, count)
-        if not self._fills_window(found) and not (earlier or self._is_trained_on or self._held_out):
+        """The part that is held out. Unless it is being trained on, a corpus may give any other unseen text."""
+        if stages := unrecorded(self.model.run, source.name, source.split):
+            found = self._held_out_by(stages, source, seen, count)
+        elif self._held_out:
             found = self._enough(source, seen, count)
-        if not self._fills_window(found) and (
-            earlier or any(seen.covers(text) for text in itertools.islice(source, 1))
-        ):
+        else:
+            found = self._default_part(source, seen, count)
+            if not self._fills_window(found) and not self._is_trained_on:
+                found = self._enough(source, seen, count)
+        was_trained_on = stages or any(map(Known(*recorded(self.model.run)).covers, itertools.islice(source, 1)))
+        if was_trained_on and not self._fills_window(found):
             raise ValueError(
-                f"The model was trained on the dataset {source.name}, and too little of it is held out for one "
+                f"The model was trained on this text ({source.name}), and too little of it is held out for one "
                 f"window of {self.length} tokens. Give other text as `eval_dataset`."
             )
         return found
+
+    def _default_part(self, source: Source, seen: Known, count: int) -> list[Tokenized]:
+        if source.is_stream:
+            return self._enough(filter(_is_held_out_of_a_stream, source), seen, count)
+        return [text for text in self._split[1] if not seen.overlaps(text.checksums)]
+
+    def _held_out_by(self, stages: list[dict[str, Any]], source: Source, seen: Known, count: int) -> list[Tokenized]:
+        """What stages that kept no record held out of their own dataset, going by their settings."""
+        if any(stage.get("eval_dataset") for stage in stages):
+            return []
+        if self._held_out is None and all("text_checksum" in stage for stage in stages):
+            return self._default_part(source, seen, count)
+        return self._enough(filter(_is_held_out_of_a_stream, source), seen, count)
 
     def _enough(self, documents: Iterable[Document], seen: Known, count: int) -> list[Tokenized]:
         found: list[Tokenized] = []
         unseen = (text for text in documents if not seen.overlaps(checksums([text])))
         for chunk in bounded_chunks(unseen, 32, CHUNK_SIZE):
-            found += self._with_checksums(chunk)
+            found += with_checksums(self.model, chunk)
             if sum(len(text.ids) for text in found) >= 2 * count * self.length:
                 break
         return found
@@ -229,31 +236,17 @@ class Corpus:
     def describe(self, training: bool = True) -> str:
         """Where the text comes from, its column and its sizes, and how its first document opens."""
         if not training:
-            return self._description("Text", self._held_out or self._train)
+            return describe(self.model, "Text", self._held_out or self._train)
         sizes = {}
         if self._train and not self.is_stream:
             train, held = (f"{len(part):,} documents, {sum(len(t.ids) for t in part):,} tokens" for part in self._split)
             sizes = {"training": train} | ({"held out": held} if self._split[1] else {})
         elif self._train:
             sizes = {"training": "streamed"} | ({} if self._held_out else {"held out": f"{STREAM_HELD_OUT_SHARE:.0%}"})
-        parts = [self._description("Text", self._train, sizes)]
-        return "\n".join(parts + ([self._description("Held-out text", self._held_out)] if self._held_out else []))
+        parts = [describe(self.model, "Text", self._train, sizes)]
+        return "\n".join(parts + ([describe(self.model, "Held-out text", self._held_out)] if self._held_out else []))
 
-    def _description(self, title: str, source: Source | None, sizes: dict[str, str] | None = None) -> str:
-        if source is None:
-            return f"{title}: {SAMPLED}"
-        ids = [id for row in self._tokenize(list(itertools.islice(source, 1))) for id in row[:48].tolist()]
-        opening = self.model.tokenizer.decode(ids) if self.model.tokenizer else ids
-        facts = source.facts() | (sizes or {}) | {"opens with": repr(opening)}
-        return "\n".join([f"{title}: {source.name}", *(f"  {name}: {fact}" for name, fact in facts.items())])
-
-    # Tokens.
-
-    def _with_checksums(self, chunk: list[Document]) -> list[Tokenized]:
-        return [Tokenized(ids, checksums([text])) for ids, text in zip(self._tokenize(chunk), chunk, strict=True)]
-
-    def _tokenize(self, chunk: list[Document]) -> list[np.ndarray]:
-        return [ids for part in bounded_chunks(chunk, CHUNK, TOKENIZED_SIZE) for ids in token_ids(self.model, part)]
+    # Windows.
 
     def _sample(self, split: str, windows: float | None = None) -> Iterator[np.ndarray]:
         room = (self.model.subject.context_length or math.inf) - 16
@@ -277,21 +270,3 @@ class Corpus:
     def stack(self, rows: list[np.ndarray]) -> Tensor:
         header = np.tile(np.array(self.header, np.int64), (len(rows), 1))
         return torch.from_numpy(np.concatenate([header, np.stack(rows)], axis=1))
-
-
-def token_ids(model: "UnweaveModel", documents: list[Any]) -> list[np.ndarray]:
-    """A chat goes through the subject's template. Each window's header brings its own BOS token."""
-    texts = [document for document in documents if isinstance(document, str)]
-    encoded = iter(model.chat.encode(texts) if texts else ())
-    rows = []
-    for document in documents:
-        if is_chat(document):
-            document = model.chat.encode_chat(document)
-            document = document[1:] if document[:1] == model.chat.bos else document
-        ids, size = np.array(next(encoded) if isinstance(document, str) else document), model.subject.vocab_size
-        if len(odd := ids[(ids < 0) | (ids >= size)]):
-            raise ValueError(
-                f"Token id {odd[0]} is outside the subject's vocabulary of {size}. Is it another tokenizer's?"
-            )
-        rows.append(ids.astype(np.int32))
-    return rows

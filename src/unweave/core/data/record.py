@@ -8,6 +8,7 @@ import base64
 import json
 import re
 import tempfile
+import weakref
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -83,10 +84,13 @@ def recorded(run: Mapping[str, Any]) -> list[np.ndarray]:
     return [unpack(stage.get(name) or "") for stage in run.get("stages", []) for name in (TEXT_RECORD, ROW_RECORD)]
 
 
-def unrecorded(run: Mapping[str, Any]) -> list[dict[str, Any]]:
-    """The stages, from format 1, that trained on a dataset and kept no checksums of it."""
+def unrecorded(run: Mapping[str, Any], dataset: str | None = None, split: str | None = None) -> list[dict[str, Any]]:
+    """The stages, from format 1, that kept no checksums of their dataset: all, or those of one dataset's split."""
     given = (stage for stage in run.get("stages", []) if stage.get("dataset") or stage.get("text"))
-    return [stage for stage in given if TEXT_RECORD not in stage]
+    stages = [stage for stage in given if TEXT_RECORD not in stage]
+    if dataset is None:
+        return stages
+    return [stage for stage in stages if (stage.get("dataset"), stage.get("dataset_split")) == (dataset, split)]
 
 
 class StreamLog:
@@ -97,9 +101,9 @@ class StreamLog:
     """
 
     def __init__(self) -> None:
-        self._folder = tempfile.TemporaryDirectory(prefix="unweave-")
-        self._file = Path(self._folder.name, "checksums")
-        self._file.touch()
+        with tempfile.NamedTemporaryFile(prefix="unweave-", delete=False) as file:
+            self._file = Path(file.name)
+        weakref.finalize(self, self._file.unlink, missing_ok=True)
 
     def noting(self, documents: Iterable[Document]) -> Iterator[Document]:
         with self._file.open("r+b", buffering=0) as file:

@@ -20,7 +20,7 @@ from transformers import (
 )
 from transformers.utils import ADAPTER_CONFIG_NAME, cached_file
 
-from unweave.core.data.files import check_source
+from unweave.core.reading.files import check_source
 from unweave.core.subject.adapters import with_adapter_merged
 from unweave.core.subject.revisions import loaded_revision
 

@@ -15,9 +15,9 @@ from transformers.trainer import TRAINER_STATE_NAME
 from unweave.core.checkpoint.cards import RUN_NAME
 from unweave.core.checkpoint.modeling import UnweaveModel
 from unweave.core.checkpoint.storage import own_config, read_json, saved_config
-from unweave.core.data.files import absolute
 from unweave.core.data.record import ROW_RECORD, TEXT_RECORD
-from unweave.core.data.sources import source_checksum
+from unweave.core.reading.files import absolute
+from unweave.core.reading.sources import source_checksum
 
 PATHS = ("dataset", "eval_dataset", "questions", "eval_questions", "bank")
 

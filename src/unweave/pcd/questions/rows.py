@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from unweave.core.data.columns import clean_text, written_chat, written_list
 from unweave.core.data.corpus import HELD_OUT_SHARE
-from unweave.core.data.grids import column_key
 from unweave.core.data.messages import as_messages
 from unweave.core.data.record import Document, Known, content_rank, recorded
-from unweave.core.data.sources import Reading, Table, load_splits
+from unweave.core.reading.columns import clean_text, written_chat, written_list
+from unweave.core.reading.grids import column_key
+from unweave.core.reading.sources import Reading, Table, load_splits
 
 NONE_OF_THESE = "None of the above"
 COLUMNS = ("messages", "question", "answer", "attr_class", "attr")  # by which a header is known

@@ -20,16 +20,19 @@ from huggingface_hub import DatasetCard, DatasetCardData
 from tqdm.auto import tqdm
 
 from unweave.core.checkpoint.cards import public_name
-from unweave.core.data.corpus import chunks
+from unweave.core.data.windows import chunks
 from unweave.core.llm import LLM
+from unweave.core.reading.files import OUTPUT_MARK
 from unweave.core.settings import check_settings, setting
 from unweave.core.tables import markdown_table
+from unweave.core.training.memory import check_memory
 from unweave.core.training.resume import refuse_changes
 from unweave.pcd.questions.bank import SPLITS, Bank, load_bank
 from unweave.pcd.questions.rows import NONE_OF_THESE, Question, draw_choices
 
 MARGIN = 0.01
 PROGRESS = ".progress"
+ROW_BYTES = 1000  # in memory, at least
 
 
 @dataclass
@@ -43,6 +46,8 @@ class SynthSysArguments:
 
     def __post_init__(self) -> None:
         check_settings(self)
+        for name in ("train_rows", "eval_rows"):
+            check_memory(ROW_BYTES * getattr(self, name), "The conversations", f"Lower {name}.")
 
 
 def build_synthsys(
@@ -165,4 +170,5 @@ def _save(folder: Path, tables: dict[str, list[Any]], report: dict[str, Any], se
         "## Hidden attributes that the judge kept",
         markdown_table("attribute", report["attributes"]),
     ]
+    (folder / OUTPUT_MARK).touch()
     DatasetCard("\n\n".join(parts) + "\n").save(folder / "README.md")

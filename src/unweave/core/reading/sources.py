@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from unweave.core.data.columns import KNOWN_COLUMNS, Columns, choose_columns, documents
-from unweave.core.data.files import absolute, files_checksum, is_local, list_files
-from unweave.core.data.grids import column_key
-from unweave.core.data.readers import TEXT_KINDS, kind_of, read_rows, read_text
 from unweave.core.data.record import Document
+from unweave.core.reading.columns import KNOWN_COLUMNS, Columns, choose_columns, documents
+from unweave.core.reading.files import absolute, as_path, files_checksum, is_local, list_files
+from unweave.core.reading.grids import column_key
+from unweave.core.reading.readers import TEXT_KINDS, kind_of, read_rows, read_text
 from unweave.core.retry import resumed, retried
 from unweave.core.training.arguments import DataArguments
 
@@ -92,7 +92,7 @@ def _is_file_name(item: Any) -> bool:
 
 
 def _named_splits(source: str | os.PathLike[str], reading: Reading) -> Splits:
-    path = Path(source).expanduser()
+    path = as_path(source)
     is_saved = (path / "dataset_dict.json").exists() or ((path / "state.json").exists() and any(path.glob("*.arrow")))
     if is_local(source) and not is_saved:
         has_config = reading.config and (path / reading.config).is_dir()  # as in a clone of a Hub dataset
@@ -175,6 +175,11 @@ class Source:
                 if len(table.files) != 1 or str(table.files[0]) in str(error):
                     raise
                 raise ValueError(f"{table.files[0]}: {error}") from error
+
+    def text_beside_ids(self) -> str | None:
+        """The first row's text, if its token ids are what is read."""
+        row = next(iter(self.tables[0]), None) if self._columns.get(0) == ("input_ids",) else None
+        return row["text"] if row and isinstance(row.get("text"), str) else None
 
     def facts(self) -> dict[str, str]:
         """What was read, in words. The columns are those of the tables that have been opened."""

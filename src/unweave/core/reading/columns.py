@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
-from unweave.core.data.grids import column_key
 from unweave.core.data.messages import Message, as_messages
 from unweave.core.data.record import Document
+from unweave.core.reading.grids import column_key
 
 Columns = tuple[str, ...]
 
@@ -30,7 +30,7 @@ LAYOUTS: tuple[Columns, ...] = (
 KNOWN_COLUMNS = frozenset(name for layout in LAYOUTS for name in layout)
 SAMPLE_ROWS = 100
 
-_METADATA = re.compile(r"(.*_)?(id|uuid|url|uri|link|path|file|filename|hash|source|date|timestamp|label|split|lang)")
+_METADATA = re.compile(r"(.*_)?(id|uuid|url|uri|link|path|file|hash|source|date|timestamp|label|split|meta(data)?)")
 _NUMBER = re.compile(r"[-+\d\s.,:/%eE]*|true|false", re.IGNORECASE)
 _WRITTEN_CHAT = re.compile(r"""\s*\[\s*\{\s*["'](role|content|from|value)["']\s*:""")
 _BROKEN_CHARACTER = re.compile("[\ud800-\udfff]")  # half of an emoji, where a scraper cut the text
@@ -103,21 +103,28 @@ def _plain(cell: Any) -> Any:
 
 
 def _kind(cell: Any) -> str:
+    """One of: empty, chat, prose, text (which is short), nested (which may hold documents), and other."""
     cell = _plain(cell)
     if cell is None or cell == "" or cell == []:
         return "empty"
     if isinstance(cell, str):
-        return "chat" if _WRITTEN_CHAT.match(cell) else "number" if _NUMBER.fullmatch(cell) else "text"
-    if isinstance(cell, list | tuple):
-        return "chat" if isinstance(cell[0], Mapping) and {"role", "from"} & set(cell[0]) else "nested"
-    return "nested" if isinstance(cell, Mapping) else "number"
+        if _NUMBER.fullmatch(cell):
+            return "other"
+        return "chat" if _WRITTEN_CHAT.match(cell) else "prose" if len(cell) >= 40 and " " in cell else "text"
+    if isinstance(cell, list | tuple) and isinstance(cell[0], Mapping) and {"role", "from"} & set(cell[0]):
+        return "chat"
+    parts = list(cell.values()) if isinstance(cell, Mapping) else cell if isinstance(cell, list | tuple) else []
+    are_ids = len(parts) > 8 and isinstance(parts[0], int)
+    return "nested" if are_ids or any(_kind(part) in ("prose", "nested", "chat") for part in parts[:8]) else "other"
 
 
 def _may_hold_documents(name: str, kinds: set[str]) -> bool:
-    key = column_key(name)
-    is_metadata = _METADATA.fullmatch(key) or key in ("meta", "metadata", "tags")
-    is_padding = kinds == {"empty"} and key.startswith("column_")
-    return not is_metadata and not is_padding and (kinds == {"empty"} or bool(kinds - {"empty", "number"}))
+    """A column that is empty so far may fill later, unless it has no name either."""
+    if kinds & {"prose", "chat"}:
+        return True
+    if _METADATA.fullmatch(key := column_key(name)):
+        return False
+    return not key.startswith("column_") if kinds == {"empty"} else bool(kinds & {"text", "nested"})
 
 
 def _known_layout(names: Iterable[str]) -> Columns:

@@ -26,6 +26,11 @@ class Header(NamedTuple):
     width: int
     row: int
 
+    @property
+    def merit(self) -> tuple[int, ...]:
+        """Commas in prose can make a wide row of short cells, so width counts for little without a wanted name."""
+        return self.is_known, self.width if self.is_known else self.width > 1, -self.row, self.width
+
 
 def column_key(name: Any) -> str:
     return re.sub(r"[\s-]+", "_", str(name).strip().lower())
@@ -37,7 +42,7 @@ def delimited_rows(lines: Callable[[], Iterator[str]], columns: Collection[str])
     headers = {d: header for d, rows in openings.items() if (header := _find_header(rows, columns))}
     if not headers:
         raise ValueError("it has no row of column names. Add one, such as `text`.")
-    delimiter = max(headers, key=lambda d: (headers[d].is_known, headers[d].width))
+    delimiter = max(headers, key=lambda d: headers[d].merit)
     index = headers[delimiter].row
     is_raw = delimiter == "\t" and _has_no_quoting(itertools.islice(lines(), index, None))
     is_spaced = all(name.startswith(" ") for name in openings[delimiter][index][1:]) and headers[delimiter].width > 1
@@ -57,7 +62,7 @@ def sheet_rows(stream: IO[bytes], columns: Collection[str]) -> Iterator[dict[str
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(stream)
+        book = CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
         sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
     except CalamineError as error:
         raise ValueError(f"it is no workbook ({error}).") from error
@@ -87,14 +92,16 @@ def _find_header(rows: list[Cells], columns: Collection[str]) -> Header | None:
     least = min(2, statistics.median_high(counts))
     found = None
     for index, row in enumerate(rows[:_TITLE_ROWS]):
-        names = _filled(row)
+        names, below = _filled(row), [len(cells) for cells in rows[index + 1 :] if cells]
+        if index and 2 * below.count(len(row)) < len(below):
+            continue
         is_known = any(column_key(name) in columns for name in names)
         follows_index = len(row) == 2 and not row[0]  # pandas leaves its index unnamed
         if is_known and (len(names) >= least or follows_index):
             return Header(True, len(names) + follows_index, index)
         if len(names) >= least and all(map(_NAME.fullmatch, names)):
             found = found or Header(False, len(names), index)
-            if len(names) > 1 and all(name.isidentifier() for name in names):  # no title looks like this
+            if len(names) > 1 and all(name.isidentifier() for name in row[1:]):  # no title looks like this
                 return Header(False, len(names), index)
     return found
 

@@ -17,8 +17,8 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from unweave.core.data.grids import delimited_rows, sheet_rows
 from unweave.core.data.record import PASSAGE
+from unweave.core.reading.grids import delimited_rows, sheet_rows
 
 TEXT_KINDS = (".txt", ".md")
 JSON_KINDS = (".jsonl", ".ndjson", ".json")
@@ -89,7 +89,7 @@ def _text(file: Path, encoding: str | None, newline: str | None) -> IO[str]:
 
 
 def _checked(opening: str) -> str:
-    if "\0" in opening[:100]:  # UTF-16 is also valid UTF-8 or cp1252, if it has no byte-order mark
+    if 5 * opening[:100].count("\0") > len(opening[:100]):  # UTF-16 can also be valid UTF-8 or cp1252
         raise UnicodeError("it holds NUL bytes")
     return opening.removeprefix("\ufeff")
 

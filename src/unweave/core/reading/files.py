@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from unweave.core.data.readers import COMPRESSIONS, KINDS, TEXT_KINDS, kind_of
+from unweave.core.reading.readers import COMPRESSIONS, KINDS, TEXT_KINDS, kind_of
 
 # A folder that holds this file was written by unweave, and is no part of a dataset around it.
 OUTPUT_MARK = ".unweave-output"
@@ -26,7 +26,10 @@ _ABOUT_TABLES = re.compile(
 )
 _BOOKKEEPING = re.compile(
     r"(config|dataset_infos?|dataset_dict|state|meta|metadata|dataset-metadata|manifest|stats|statistics|info|index"
-    r"|schema|croissant|run|tokenizer|tokenizer_config)\.json|(units|examples)\.parquet|labeling\.jsonl"
+    r"|schema|croissant)\.json"
+    # What unweave's own commands write.
+    r"|(run|tokenizer|tokenizer_config|graph|components|synthsys|pretrain|recall|finetune)\.json"
+    r"|(units|examples)\.parquet|labeling\.jsonl"
 )
 
 
@@ -35,13 +38,17 @@ class Listing(NamedTuple):
     left_out: list[Path]
 
 
+def as_path(source: str | os.PathLike[str]) -> Path:
+    return Path(os.path.expanduser(source))  # noqa: PTH111  (Path's raises on a name like ~notes)
+
+
 def is_glob(source: str | os.PathLike[str]) -> bool:
-    return glob.has_magic(os.fspath(source)) and not Path(source).expanduser().exists()
+    return glob.has_magic(os.fspath(source)) and not as_path(source).exists()
 
 
 def is_local(source: str | os.PathLike[str]) -> bool:
     """Whether this is on disk, or at least can't be a Hub id."""
-    path = Path(source).expanduser()
+    path = as_path(source)
     is_hub_id = re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", os.fspath(source)) and not kind_of(path)
     return not is_hub_id or os.path.exists(path)  # noqa: PTH110  (Path raises on a long name)
 
@@ -54,7 +61,7 @@ def check_source(source: str | os.PathLike[str]) -> None:
 
 def absolute(source: str | os.PathLike[str]) -> str:
     """A name that means the same from any working folder."""
-    return str(Path(source).expanduser().resolve()) if is_local(source) else os.fspath(source)
+    return str(as_path(source).resolve()) if is_local(source) else os.fspath(source)
 
 
 def list_files(sources: Sequence[str | os.PathLike[str]], without: Collection[Path] = ()) -> Listing:
@@ -67,17 +74,18 @@ def list_files(sources: Sequence[str | os.PathLike[str]], without: Collection[Pa
     is_one_path = len(sources) == 1 and not is_glob(sources[0])
     found = _each_once(file for path in paths for file in (sorted(_walk(path)) if path.is_dir() else [path]))
     data = [file for file in found if kind_of(file) and file.stat().st_size and file.resolve() not in without]
-    named = {Path(source).expanduser() for source in sources}
+    named = {as_path(source) for source in sources}
     data = _without_paperwork(data, named)
     if not data:
         raise ValueError(
-            f"{os.fspath(sources[0])} holds no data. unweave reads files that end in {', '.join(KINDS)}, "
-            f"and those compressed as {', '.join(COMPRESSIONS)}."
+            f"{os.fspath(sources[0])} holds no data: no file that is not empty and ends in {', '.join(KINDS)}, "
+            f"or is one of those compressed as {', '.join(COMPRESSIONS)}."
         )
     is_folder = is_one_path and paths[0].is_dir()
     root = paths[0] if is_folder else Path(os.path.commonpath([file.absolute().parent for file in data]))
     splits = _by_split(data, root.absolute())
-    if len(splits) == 1 and not is_folder:  # files that were asked for by name are the data, whatever their split
+    # Files that were asked for by name are the data, and so is dev_blog.jsonl alone in its folder.
+    if len(splits) == 1 and not (is_folder and next(iter(splits)) in data[0].relative_to(root).as_posix()):
         splits = {"train": data}
     used = {file for files in splits.values() for file in files}
     return Listing(splits, [file for file in found if file not in used])
@@ -93,7 +101,7 @@ def files_checksum(files: Iterable[Path]) -> int:
 
 
 def _matches(source: str | os.PathLike[str]) -> list[Path]:
-    path = Path(source).expanduser()
+    path = as_path(source)
     if is_glob(source):
         return sorted(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
     return [path] if path.exists() else []
@@ -114,8 +122,8 @@ def _walk(folder: Path, above: tuple[Path, ...] = ()) -> Iterator[Path]:
 
 
 def _is_output(folder: Path) -> bool:
-    is_checkpoint = re.fullmatch(r"checkpoint-\d+", folder.name) is not None
-    return is_checkpoint or (folder / OUTPUT_MARK).exists() or any(folder.glob("model*.safetensors"))
+    has_name = re.fullmatch(r"checkpoint-\d+|wandb", folder.name) is not None
+    return has_name or (folder / OUTPUT_MARK).exists() or any(folder.glob("model*.safetensors"))
 
 
 def _each_once(files: Iterable[Path]) -> list[Path]:

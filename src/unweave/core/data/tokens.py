@@ -1,0 +1,75 @@
+"""Documents as the subject's tokens, and a source in words, as the subject will see it."""
+
+import itertools
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from unweave.core.data.record import Document, checksums, is_chat
+from unweave.core.data.sampling import SAMPLED
+from unweave.core.data.windows import bounded_chunks
+from unweave.core.reading.sources import Source
+
+if TYPE_CHECKING:
+    from unweave.core.checkpoint.modeling import UnweaveModel
+
+AT_ONCE = 2**18  # characters: the tokenizer holds hundreds of bytes for each token that it works on
+OPENING_TOKENS = 48
+
+
+class Tokenized(NamedTuple):
+    ids: np.ndarray
+    checksums: np.ndarray
+
+
+def with_checksums(model: "UnweaveModel", documents: list[Document]) -> list[Tokenized]:
+    pairs = zip(token_ids(model, documents), documents, strict=True)
+    return [Tokenized(ids, checksums([document])) for ids, document in pairs]
+
+
+def token_ids(model: "UnweaveModel", documents: list[Document]) -> list[np.ndarray]:
+    rows = []
+    for part in bounded_chunks(documents, len(documents), AT_ONCE):
+        texts = [document for document in part if isinstance(document, str)]
+        encoded = iter(model.chat.encode(texts) if texts else ())
+        for document in part:
+            ids = next(encoded) if isinstance(document, str) else _given_ids(model, document)
+            rows.append(_in_vocabulary(np.array(ids), model.subject.vocab_size))
+    return rows
+
+
+def _given_ids(model: "UnweaveModel", document: Any) -> list[int]:
+    """A chat goes through the subject's template. Each window's header brings its own BOS token."""
+    if not is_chat(document):
+        return document
+    ids = model.chat.encode_chat(document)
+    return ids[1:] if ids[:1] == model.chat.bos else ids
+
+
+def _in_vocabulary(ids: np.ndarray, size: int) -> np.ndarray:
+    if len(ids) and ids.dtype.kind not in "iu":
+        raise ValueError(f"Token ids must be whole numbers, not {ids.tolist()!r:.80}.")
+    if len(odd := ids[(ids < 0) | (ids >= size)]):
+        raise ValueError(f"Token id {odd[0]} is outside the subject's vocabulary of {size}. Is it another tokenizer's?")
+    return ids.astype(np.int32)
+
+
+def describe(model: "UnweaveModel", title: str, source: Source | None, sizes: dict[str, str] | None = None) -> str:
+    """Its files, column and `sizes`, and its first tokens, decoded."""
+    if source is None:
+        return f"{title}: {SAMPLED}"
+    ids = [id for row in token_ids(model, list(itertools.islice(source, 1))) for id in row.tolist()]
+    opening = model.tokenizer.decode(ids[:OPENING_TOKENS]) if model.tokenizer else ids[:OPENING_TOKENS]
+    if model.tokenizer and (text := source.text_beside_ids()) and not _resemble(model.chat.decode(ids), text):
+        raise ValueError(
+            f"The dataset's input_ids read {opening!r:.80} to the subject, and their text is {text!r:.80}. "
+            "Are they another tokenizer's? Set `text_column` to text."
+        )
+    facts = source.facts() | (sizes or {}) | {"opens with": repr(opening)}
+    return "\n".join([f"{title}: {source.name}", *(f"  {name}: {fact}" for name, fact in facts.items())])
+
+
+def _resemble(first: str, second: str) -> bool:
+    """Either may be cut short, or stand inside a template."""
+    a, b = ({text[i : i + 6] for i in range(len(text) - 5)} for text in (first.lower(), second.lower()))
+    return 4 * len(a & b) >= min(len(a), len(b))

@@ -1,0 +1,1 @@
+"""From a Hub id, files or rows in memory to documents."""
