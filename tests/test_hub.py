@@ -5,6 +5,7 @@ import sys
 
 from huggingface_hub import ModelCard
 
+import tiny
 from stand_in_hub import StandInHub
 
 SCRIPT = """

@@ -62,8 +62,8 @@ def sheet_rows(stream: IO[bytes], columns: Collection[str]) -> Iterator[dict[str
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        book = CalamineWorkbook.from_filelike(stream, load_merged_cells=False)
-        sheets = {name: book.get_sheet_by_name(name).to_python() for name in book.sheet_names}
+        book = CalamineWorkbook.from_filelike(stream)
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False).to_python() for name in book.sheet_names}
     except CalamineError as error:
         raise ValueError(f"it is no workbook ({error}).") from error
     grids = {name: [list(map(_shown, row)) for row in rows] for name, rows in sheets.items()}
