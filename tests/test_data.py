@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from unweave.core.data import sampling
 from unweave.core.data.corpus import Corpus, Windows
 from unweave.core.data.record import PASSAGE
+from unweave.core.data.tokens import token_ids
 from unweave.core.reading.sources import Reading, Source
 from unweave.core.subject.generation import _draw
 from unweave.core.training.arguments import DataArguments
@@ -126,6 +127,11 @@ def test_a_column_of_ids_is_not_taken_for_text_and_one_huge_line_is_split(tmp_pa
     (tmp_path / "line.txt").write_text("apple river " * 100_000)
     found = list(Source(tmp_path / "line.txt", ["train"], Reading(), None))
     assert "".join(found) == "apple river " * 100_000 and max(map(len, found)) < 5000
+
+
+def test_a_long_text_gets_the_tokens_that_it_would_get_whole(model):
+    text = "\n".join(tiny.texts(400))
+    assert len(text) > 2 * 65536 and token_ids(model, ["apple", text])[1].tolist() == model.chat.encode([text])[0]
 
 
 def test_draws_follow_the_distribution_and_survive_rounding():

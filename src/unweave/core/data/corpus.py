@@ -80,7 +80,8 @@ class Corpus:
     def batches(self, size: int, seed: int, rank: int = 0, ranks: int = 1) -> Iterator[Int[Tensor, "batch seq"]]:
         """This rank's share of an endless series of batches."""
         if self.is_stream:
-            return map(self.stack, chunks(self._stream(seed, rank, ranks), size))
+            rows = (row for number in itertools.count() for row in self.epoch(number, seed, rank, ranks))
+            return map(self.stack, chunks(rows, size))
         rows = (row for epoch in itertools.count() for row in self.train_windows.shuffled(seed, epoch))
         return map(self.stack, itertools.islice(chunks(rows, size), rank, None, ranks))
 
@@ -128,11 +129,11 @@ class Corpus:
             return itertools.filterfalse(self._reserved.covers, self._train or ())
         return itertools.filterfalse(_is_held_out_of_a_stream, self._train or ())
 
-    def _stream(self, seed: int, rank: int, ranks: int) -> Iterator[np.ndarray]:
-        for epoch in itertools.count():
-            kept = self._log.noting(self._kept()) if self._log and not epoch else self._kept()
-            own = itertools.islice(kept, rank, None, ranks)
-            yield from self._shuffled(read_ahead(self._tokenized(own)), seed, epoch)
+    def epoch(self, number: int, seed: int, rank: int, ranks: int) -> Iterator[np.ndarray]:
+        """This rank's windows in one pass over a stream."""
+        kept = self._log.noting(self._kept()) if self._log and not number else self._kept()
+        own = itertools.islice(kept, rank, None, ranks)
+        return self._shuffled(read_ahead(self._tokenized(own)), seed, number)
 
     def _tokenized(self, documents: Iterable[Document]) -> Iterator[list[np.ndarray]]:
         return (token_ids(self.model, chunk) for chunk in bounded_chunks(documents, CHUNK, CHUNK_SIZE))

@@ -1,6 +1,7 @@
 """Documents as the subject's tokens, and a source in words, as the subject will see it."""
 
 import itertools
+import re
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,7 +14,9 @@ from unweave.core.reading.sources import Source
 if TYPE_CHECKING:
     from unweave.core.checkpoint.modeling import UnweaveModel
 
-AT_ONCE = 2**18  # characters: the tokenizer holds hundreds of bytes for each token that it works on
+AT_ONCE = 2**17  # characters: the tokenizer holds hundreds of bytes for each token that it works on
+# So a long text goes in pieces, which end between two words, where tokens do.
+_PIECE = re.compile(r".{65536}(?:.{0,4096}?\S(?= \S))?|.+", re.DOTALL)
 OPENING_TOKENS = 48
 
 
@@ -30,11 +33,15 @@ def with_checksums(model: "UnweaveModel", documents: list[Document]) -> list[Tok
 def token_ids(model: "UnweaveModel", documents: list[Document]) -> list[np.ndarray]:
     rows = []
     for part in bounded_chunks(documents, len(documents), AT_ONCE):
-        texts = [document for document in part if isinstance(document, str)]
-        encoded = iter(model.chat.encode(texts) if texts else ())
-        for document in part:
-            ids = next(encoded) if isinstance(document, str) else _given_ids(model, document)
-            rows.append(_in_vocabulary(np.array(ids), model.subject.vocab_size))
+        pieces = {i: _PIECE.findall(document) for i, document in enumerate(part) if isinstance(document, str)}
+        openings = iter(model.chat.encode([first for first, *_ in pieces.values()]) if pieces else ())
+        for i, document in enumerate(part):
+            if i in pieces:
+                later = (np.array(model.chat.continuation(piece), int) for piece in pieces[i][1:])
+                ids = np.concatenate([np.array(next(openings), int), *later])
+            else:
+                ids = np.array(_given_ids(model, document))
+            rows.append(_in_vocabulary(ids, model.subject.vocab_size))
     return rows
 
 

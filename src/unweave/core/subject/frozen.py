@@ -30,11 +30,14 @@ def short_names(names: Iterable[str]) -> dict[str, str]:
 
 
 def _is_matrix(module: nn.Module) -> bool:
-    """Some subclasses of Linear, such as routers, return more than a product."""
+    """Some subclasses of Linear, such as routers, return more than a product. Grouped ones take other shapes."""
     if type(module) in (nn.Linear, Conv1D) or not isinstance(module, nn.Linear):
         return isinstance(module, nn.Linear | Conv1D)
     dtype = module.weight.dtype if module.weight.is_floating_point() else torch.float32
-    return isinstance(module(torch.zeros(1, module.in_features, device=module.weight.device, dtype=dtype)), Tensor)
+    try:
+        return isinstance(module(torch.zeros(1, module.in_features, device=module.weight.device, dtype=dtype)), Tensor)
+    except (RuntimeError, TypeError):
+        return False
 
 
 def sharing_weights(module: nn.Module, share: Callable[[nn.Parameter], nn.Parameter]) -> Any:
@@ -62,6 +65,11 @@ class Frozen(nn.Module):
     @property
     def blocks(self) -> list[nn.Module]:
         return [self.net]
+
+    @property
+    def hidden_size(self) -> int:
+        """The width of what a block's matrices read from the residual stream, and write to it."""
+        return self.width
 
     @property
     def device(self) -> torch.device:

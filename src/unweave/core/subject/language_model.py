@@ -1,8 +1,9 @@
 """Access to the blocks, the residual stream and the head of any causal language model."""
 
 import contextlib
+import functools
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextvars import ContextVar
 from typing import Any, Self
 
@@ -28,6 +29,11 @@ class _Reached(Exception):
 
 class _UnusedCache(DynamicCache):
     """Without a cache, transformers waits for the device to look for packed sequences. No block sees it."""
+
+
+def _side_by_side(edit: Edit, streams: Tensor) -> Tensor:
+    """Several residual streams, [batch, seq, streams, hidden], are edited as one wide one."""
+    return edit(streams.flatten(2)).reshape(streams.shape) if streams.dim() > 3 else edit(streams)
 
 
 def _stop(hidden: Tensor) -> Tensor:
@@ -59,10 +65,12 @@ class Subject(Frozen):
     """A frozen causal language model. The model that it was made from is never changed.
 
     Layer i of the residual stream is the input of block i, as in transformers' `hidden_states[i]`.
-    The last layer, `num_layers`, is the output of the last block, before any final norm.
+    The last layer, `num_layers`, is the output of the last block, before any final norm. A model with several
+    streams, joined by hyper-connections, has them side by side, so its `width` is a multiple of `hidden_size`.
     """
 
     head: Head
+    skipped_layers: Collection[int] = ()  # such as those that attend to images
 
     def __init__(self, model: PreTrainedModel) -> None:
         if not isinstance(model, PreTrainedModel) or model.config.is_encoder_decoder:
@@ -83,16 +91,17 @@ class Subject(Frozen):
         self._cache_name = next((name for name in ("cache", "past_key_values") if name in accepted), "")
         if not self._cache_name:
             raise UnsupportedSubjectError(model, "it keeps no key-value cache")
+        depths = [getattr(config, name, None) for name in ("num_hidden_layers", "num_layers")]
         stacks = {
             name: sum(weight.numel() for weight in module.parameters())
             for name, module in self.net.named_modules()
-            if isinstance(module, nn.ModuleList) and len(module) == getattr(config, "num_hidden_layers", 0)
+            if isinstance(module, nn.ModuleList) and len(module) in depths
         }
         if not stacks:
             raise UnsupportedSubjectError(model, "it has no list of blocks")
         self.blocks_name = max(stacks, key=stacks.__getitem__)
         self.num_layers = len(self.blocks)
-        self.width = config.hidden_size
+        self.width = self._hidden_size = config.hidden_size  # the probe measures the first
 
         self.head = Head(self.net.get_output_embeddings())
         for module in (*self.blocks, self.head.layer):
@@ -103,6 +112,10 @@ class Subject(Frozen):
     @property
     def blocks(self) -> list[nn.Module]:
         return list(self.net.get_submodule(self.blocks_name))
+
+    @property
+    def hidden_size(self) -> int:
+        return self._hidden_size
 
     @property
     def device(self) -> torch.device:
@@ -126,6 +139,9 @@ class Subject(Frozen):
         """Pass the residual stream at `layer` through `edit`, in this thread's passes."""
         if not 0 <= layer <= self.num_layers:
             raise ValueError(f"Layer {layer} is outside the subject's layers, 0 to {self.num_layers}.")
+        if layer in self.skipped_layers:
+            raise ValueError(f"The subject skips layer {layer} when it reads text alone. Choose another.")
+        edit = functools.partial(_side_by_side, edit)
         if layer == self.num_layers:
             return self._editing(self.blocks[-1], "output", edit)
         return self._editing(self.blocks[layer], "input", edit)

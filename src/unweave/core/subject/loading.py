@@ -59,7 +59,7 @@ def load_subject(
             model = model if getattr(model, "is_quantized", False) else model.to(torch.float32)
     else:
         model, name = subject, getattr(subject, "name_or_path", "")
-        if given := [key for key in SUBJECT_OPTIONS if key in options]:
+        if given := [key for key in SUBJECT_OPTIONS if key in options and key not in hub]:
             raise ValueError(f"{given[0]} can't be applied to a subject that is already loaded.")
     model = with_adapter_merged(model)
     if not name:

@@ -4,6 +4,9 @@ They stand in for a table of architectures: a model that passes is handled corre
 fails is refused by name.
 """
 
+import contextlib
+import functools
+
 import torch
 from torch import Tensor
 
@@ -13,9 +16,9 @@ from unweave.core.subject.language_model import Subject
 
 @torch.no_grad()
 def probe(subject: Subject) -> None:
-    """Measure the scale and cap of the subject's head, and refuse a subject that breaks an assumption."""
+    """Measure the subject's head and residual stream, and refuse a subject that breaks an assumption."""
     try:
-        fault = _fit_head(subject) or _check_passes(subject)
+        fault = _fit_head(subject) or _fit_stream(subject) or _check_passes(subject)
     except (UnsupportedSubjectError, torch.OutOfMemoryError):
         raise
     except Exception as error:
@@ -49,6 +52,31 @@ def _fit_head(subject: Subject) -> str | None:
     return None
 
 
+def _fit_stream(subject: Subject) -> str | None:
+    """Note the shape of the residual stream at each layer, each time that one pass gets there."""
+    ids = _trial_ids(subject)
+    shapes: list[list[torch.Size]] = [[] for _ in range(subject.num_layers + 1)]
+
+    def note(seen: list[torch.Size], stream: Tensor) -> Tensor:
+        seen.append(stream.shape)
+        return stream
+
+    with contextlib.ExitStack() as edits:
+        for layer, seen in enumerate(shapes):
+            edits.enter_context(subject.editing(layer, functools.partial(note, seen)))
+        subject(ids)
+    if not shapes[0]:
+        return "it does not call its blocks as modules"
+    if any(len(seen) > 1 for seen in shapes):
+        return "it runs some of its blocks more than once"
+    shape = shapes[0][0]
+    if shape[:-1] != ids.shape or any(seen != [shape] for seen in shapes if seen):
+        return "its residual stream is not one vector for each token"
+    subject.width = shape[-1]
+    subject.skipped_layers = [layer for layer, seen in enumerate(shapes) if not seen]
+    return None
+
+
 def _check_passes(subject: Subject) -> str | None:
     ids = _trial_ids(subject)
     states = subject(ids)
@@ -56,8 +84,6 @@ def _check_passes(subject: Subject) -> str | None:
         return "its head does not reproduce its logits"
     if not _agree(subject, states[0, :2], states[1, :2]):
         return "its tokens attend to later ones"
-    if subject.residual(subject.num_layers // 2, ids).shape != (*ids.shape, subject.width):
-        return "its residual stream is not one vector for each token"
 
     # Two pads and three tokens, then the fourth from the cache.
     padded = torch.cat([ids[:, 2:], ids], dim=1)
