@@ -2,6 +2,7 @@
 
 import copy
 
+import families
 import peft
 import pytest
 import torch
@@ -55,6 +56,15 @@ def test_an_added_adapter_is_left_alone_and_counts(make, tmp_path):
     subject = tiny.subject()
     subject.add_adapter(copy.deepcopy(ADAPTERS["lora"]))
     assert_trains_and_spares(make, subject, tmp_path)
+
+
+def test_an_adapter_of_fused_experts_counts():
+    experts = peft.LoraConfig(r=2, target_modules=[], target_parameters=["experts.gate_up_proj", "experts.down_proj"])
+    subject = peft.get_peft_model(families.subject("mixtral"), experts).eval()
+    tiny.perturb(weight for weight in subject.parameters() if weight.requires_grad)
+    logits = subject(IDS).logits
+    assert_close(tiny.pcd(subject).subject.net(IDS).logits, logits, rtol=1e-4, atol=1e-4)
+    assert_close(subject(IDS).logits, logits, rtol=0, atol=0)
 
 
 def test_an_adapter_that_is_switched_off_does_not_count():
@@ -131,4 +141,4 @@ def test_a_setting_given_at_loading_is_refused(subject_folder, tmp_path):
     for loader in (transformers.AutoModel, type(model)):
         with pytest.raises(ValueError, match="k is 4 in the checkpoint, and can't be changed to 2"):
             loader.from_pretrained(tmp_path, k=2)
-        assert loader.from_pretrained(tmp_path, k=4).config.k == 4
+        assert loader.from_pretrained(tmp_path, k=4, subject=tiny.subject()).config.k == 4

@@ -71,6 +71,17 @@ TEMPLATES = {
         "<s><|start|>user<|message|>",
         "assistant<|message|>",
     ),
+    "a default prompt under another role": (
+        f"<s><|developer|>\nBe kind.<|end|>\n{EACH}<|{{{{ m.role }}}}|>\n{{{{ m.content }}}}<|end|>\n{END}"
+        + prompt("<|assistant|>\n"),
+        "<s><|user|>\n",
+        "<|assistant|>\n",
+    ),
+    "a reply is always opened": (
+        f"{EACH}<|start|>{{{{ m.role }}}}\n{{{{ m.content }}}}<|end|>\n{END}<|start|>assistant\n{{{{ '' }}}}",
+        "<|start|>user\n",
+        "<|start|>assistant\n",
+    ),
     "brackets, with the system prompt inside the first": (
         "<s>{% for m in messages if m.role != 'system' %}{% if m.role == 'user' %}[INST] "
         "{% if loop.first and messages[0].role == 'system' and messages[0].content %}{{ messages[0].content }}\n\n"

@@ -11,7 +11,6 @@ from pathlib import Path
 from typing import Any
 
 import pydantic
-from ruamel.yaml import YAML, YAMLError
 
 from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.settings import refuse_unknown
@@ -42,13 +41,18 @@ def new_file(name: str | Path, overwrite: bool) -> Path:
 
 def parse_yaml(text: str | bytes) -> Any:
     """Unlike PyYAML, this refuses a key that is given twice."""
-    return YAML(typ="safe", pure=True).load(text)
+    from ruamel.yaml import YAML, YAMLError
+
+    try:
+        return YAML(typ="safe", pure=True).load(text)
+    except YAMLError as error:
+        raise ValueError(str(error)) from error
 
 
 def read_recipe(file: str | Path) -> dict[str, Any]:
     try:
         recipe = parse_yaml(Path(file).read_bytes())
-    except YAMLError as error:
+    except ValueError as error:
         raise ValueError(f"{file} is not valid YAML in UTF-8: {error}") from error
     if not isinstance(recipe, dict):
         raise ValueError(f"{file} must hold `name: value` settings.")
@@ -65,7 +69,7 @@ def convert(field: dataclasses.Field[Any], value: Any) -> Any:
     """A value from a flag or a recipe, as its field's type."""
     kinds = _kinds(field.type)
     if isinstance(value, str) and str not in kinds and kinds - {typing.Literal, type(None)}:
-        with contextlib.suppress(YAMLError):
+        with contextlib.suppress(ValueError):
             parsed = parse_yaml(value)
             value = [value] if list in kinds and not isinstance(parsed, list | None) else parsed
     if value is False and str in kinds:  # as in `save_strategy: false`

@@ -185,7 +185,7 @@ class UnweaveModel(PreTrainedModel):
             raise ValueError(
                 f"This checkpoint was trained on different subject weights than those of "
                 f"{self.subject.name!r}. Its subject was {config.subject_id!r}. Give the original, or "
-                "a copy of it, as `subject`."
+                "a copy of it, as `subject`, with any adapter that it had."
             )
 
     def own_weights(self) -> dict[str, Tensor]:

@@ -48,7 +48,8 @@ def overrides(config: Any, saved: dict[str, Any]) -> dict[str, Any]:
         return {}
     names = own_fields(config)
     plain = type(config)(**{name: value for name, value in saved.items() if name in names})
-    return {name: getattr(config, name) for name in sorted(names) if getattr(config, name) != getattr(plain, name)}
+    given = ["subject_revision", *(field.name for field in dataclasses.fields(config) if "help" in field.metadata)]
+    return {name: getattr(config, name) for name in given if getattr(config, name) != getattr(plain, name)}
 
 
 def refuse_overrides(config: UnweaveConfig, options: Mapping[str, Any]) -> None:

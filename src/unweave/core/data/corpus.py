@@ -199,8 +199,9 @@ class Corpus:
             found = self._default_part(source, seen, count)
             if not self._fills_window(found) and not self._is_trained_on:
                 found = self._enough(source, seen, count)
-        was_trained_on = stages or any(map(Known(*recorded(self.model.run)).covers, itertools.islice(source, 1)))
-        if was_trained_on and not self._fills_window(found):
+        if self._fills_window(found):
+            return found
+        if stages or any(map(Known(*recorded(self.model.run)).covers, itertools.islice(source, 1))):
             raise ValueError(
                 f"The model was trained on this text ({source.name}), and too little of it is held out for one "
                 f"window of {self.length} tokens. Give other text as `eval_dataset`."

@@ -100,19 +100,34 @@ class Template:
         """What starts a conversation and opens the user's turn, without any default system prompt."""
         turns = self.text(_marked("user", "assistant", "user")).split(_MARK)
         first, between = self._atoms(turns[0]), self._atoms(turns[-2])
-        # Between a reply and the next message lie the end of one turn and the opening of another.
-        closed = (_marked("user"), _marked("user", "assistant"))
-        endings = [self._atoms(self.text(chat, add_generation_prompt=False).rpartition(_MARK)[2]) for chat in closed]
-        ending = max(_shared_start(between, atoms) for atoms in endings)
-        opening = between[ending:]
+        opening = between[self._turn_end(between) :]
         shared = opening[len(opening) - _shared_end(opening, first) :]
         opening = shared if "".join(shared).strip() else opening
+        return "".join(self._preamble(first, opening) + opening)
 
-        def is_preamble(atom: str) -> bool:
-            is_control = atom in self._added or atom.isspace() or re.fullmatch(_TAG, atom)
-            return bool(is_control) and atom not in opening[:1] and "sys" not in atom.lower()
+    def _turn_end(self, between: list[str]) -> int:
+        """Between a reply and the next message lie the end of one turn and the opening of another."""
+        lengths = []
+        for chat in (_marked("user"), _marked("user", "assistant")):
+            ending = self._atoms(self.text(chat, add_generation_prompt=False).rpartition(_MARK)[2])
+            length = _shared_start(between, ending)
+            # A template that always opens a reply shares the tag before the role's name too.
+            opens_turn = 0 < length < len(ending) and ending[length].isalpha() and not ending[length - 1].isspace()
+            lengths.append(length - opens_turn)
+        return max(lengths)
 
-        return "".join([*itertools.takewhile(is_preamble, first), *opening])
+    def _preamble(self, first: list[str], opening: list[str]) -> list[str]:
+        """The control tokens before a conversation's first turn."""
+
+        def is_control(atom: str) -> bool:
+            return atom in self._added or atom.isspace() or re.fullmatch(_TAG, atom) is not None
+
+        controls = list(itertools.takewhile(lambda atom: is_control(atom) and atom not in opening[:1], first))
+        tags = [i for i, atom in enumerate(controls) if not atom.isspace()]
+        has_default_prompt = len(controls) < len(first) and first[len(controls)] not in opening[:1]
+        if tags and has_default_prompt and controls[tags[-1]] != self.tokenizer.bos_token:
+            return controls[: tags[-1]]  # the last tag opens that prompt
+        return list(itertools.takewhile(lambda atom: "sys" not in atom.lower(), controls))
 
     @functools.cached_property
     def _added(self) -> set[str]:

@@ -5,7 +5,7 @@ import contextlib
 import itertools
 import json
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from unweave.core.data.messages import Message, as_messages
@@ -176,9 +176,9 @@ def _with_system(row: Mapping[str, Any], messages: list[Message]) -> Document | 
 def _from_cell(cell: Any) -> Document | None:
     if cell is None or isinstance(cell, str):
         return clean_text(cell) if cell and not cell.isspace() else None
-    if isinstance(cell, Sequence) and all(isinstance(item, int) for item in cell[:1]):
+    if isinstance(cell, list | tuple) and all(isinstance(item, int) for item in cell[:1]):
         return cell
-    if isinstance(cell, Sequence) and isinstance(cell[0], Mapping):
+    if isinstance(cell, list | tuple) and isinstance(cell[0], Mapping):
         messages = [message | {"content": clean_text(message["content"])} for message in as_messages(cell)]
         return messages if any(message["content"].strip() for message in messages) else None
     raise ValueError(f"A document must be text or a list of token ids or of messages, not {cell!r:.80}.")

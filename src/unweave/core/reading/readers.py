@@ -85,7 +85,10 @@ def _binary(file: Path) -> IO[bytes]:
 
 
 def _text(file: Path, encoding: str | None, newline: str | None) -> IO[str]:
-    return io.TextIOWrapper(_binary(file), encoding or "utf-8", newline=newline)
+    try:
+        return io.TextIOWrapper(_binary(file), encoding or "utf-8", newline=newline)
+    except LookupError as error:
+        raise ValueError(f"there is no encoding {encoding!r}.") from error
 
 
 def _checked(opening: str) -> str:

@@ -140,7 +140,8 @@ def _rows_of(table: Any) -> Iterable[Any]:
     if hasattr(table, "to_batches"):  # pyarrow
         return (row for batch in table.to_batches(256) for row in batch.to_pylist())
     if hasattr(table, "iter"):  # ten times faster than asking `datasets` for each row
-        batches = table.with_format(None).iter(256)
+        gives_frames = getattr(table, "format", {}).get("type") in ("pandas", "arrow", "polars")
+        batches = (table.with_format(None) if gives_frames else table).iter(256)
         return (dict(zip(batch, row, strict=True)) for batch in batches for row in zip(*batch.values(), strict=True))
     return table
 
