@@ -11,6 +11,8 @@ read_layer: 15
 write_layer: 0
 num_concepts: 32768
 k: 16
+context_concepts: 0
+template_tokens: none
 normalize: false
 lora_rank: 16
 lora_alpha: 32

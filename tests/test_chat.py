@@ -70,7 +70,7 @@ def test_spans():
         (TALK, "", "is empty"),
         (TALK, (3, 3), "is empty"),
         (TALK, (0, 999), "goes past"),
-        (TALK, "assistant", "not in any message"),
+        (TALK, "<|assistant|>", "not in any message"),
         ([{"role": "robot", "content": "x"}], None, "role must be"),
         ([{"role": "user"}], None, "needs a 'role' and a text 'content'"),
     ],

@@ -10,8 +10,10 @@ import torch
 import transformers
 
 from unweave import PCDTrainer, PCDTrainingArguments
+from unweave.pcd.decoding import make_query
+from unweave.pcd.evaluation.ablation import evidence_ablation
 from unweave.pcd.evaluation.audit import concept_vectors
-from unweave.pcd.evaluation.controls import answer_all
+from unweave.pcd.evaluation.controls import answer_all, span_only
 from unweave.pcd.evaluation.metrics import question_metrics
 from unweave.pcd.evaluation.scores import AnswerAccuracy, ConceptRecall
 from unweave.pcd.questions.rows import Question, conversation
@@ -56,6 +58,19 @@ def test_a_planted_secret_is_learned_and_lost_when_concepts_are_shuffled(trained
     assert found["accuracy"] > 0.9 and found["interval"][0] > 0.8 and found["chance"] == 0.25
     assert found["shuffled"] < 0.4 and found["no_concepts"] < 0.4
     assert found["concept_recall"] > 0.7
+
+
+def test_the_text_control_sees_the_span_and_nothing_else(trained):
+    talk = [*conversation("apple river", "the tiger"), {"role": "assistant", "content": "stone"}]
+    for span, words in ((None, "apple river"), ("river", "river"), ("all", "the tiger\napple river\nstone")):
+        row = Question(talk, "Which?", "tiger", SECRETS, span)
+        query = make_query(trained, talk, "Which?", SECRETS, span)
+        assert span_only(trained, row, query).messages == conversation(words)
+
+
+def test_switching_evidence_off_does_more_than_switching_off_random_concepts(trained):
+    found = evidence_ablation(trained, planted(12, seed=4))["all"]
+    assert found["all_on"] - found["evidence_off"] > 2 * abs(found["all_on"] - found["random_off"])
 
 
 def test_evaluation_asks_what_explain_asks(trained):

@@ -1,13 +1,16 @@
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 import torch
+import transformers
 from torch.testing import assert_close
 
 from unweave.pcd.configuration import PCDConfig
-from unweave.pcd.data import collate
+from unweave.pcd.data import answer_ids, collate
+from unweave.pcd.decoding import make_query
 from unweave.pcd.encoder import ConceptEncoder, revival_loss
-from unweave.pcd.explain import answer_ids, make_query
+from unweave.pcd.results import Answer, log_odds
 
 import tiny
 
@@ -68,7 +71,7 @@ def test_the_decoder_sees_only_concepts(model):
 
 def test_concepts_can_be_changed(model):
     plain = ask(model)
-    assert "".join(token.token for token in plain.concepts) == f"{TEXT}<|end|>\n<|assistant|>\n"
+    assert "".join(token.token for token in plain.concepts) == f"<|user|>\n{TEXT}"
     assert {len(token.concepts) for token in plain.concepts} == {4}
     top = plain.concepts[0].concepts[0].id
     changed = {
@@ -92,10 +95,61 @@ def test_evidence_is_the_measured_effect_of_ablation(model):
     assert result.evidence and sorted(result.evidence, key=lambda found: -found.effect) == result.evidence
     for found in result.evidence:
         without = model.explain(TEXT, QUESTION, ["apple", "lemon"], ablate=[found.id]).probabilities
-        ratio = torch.tensor(result.probabilities[result.answer] / without[result.answer])
-        assert found.effect == pytest.approx(ratio.log().item(), abs=1e-4)
+        fall = log_odds(result.probabilities, result.answer) - log_odds(without, result.answer)
+        assert found.effect == pytest.approx(fall, abs=1e-3)
         assert found.tokens == [t.token for t in result.concepts if found.id in {c.id for c in t.concepts}]
     assert model.explain(TEXT, QUESTION, evidence=2, max_new_tokens=3).evidence
+
+
+@pytest.mark.parametrize(
+    ("kind", "sizes"),
+    [
+        (
+            "qwen3_5_text",
+            {"layer_types": ["linear_attention", "full_attention"], "head_dim": 8}
+            | {"linear_key_head_dim": 8, "linear_value_head_dim": 8, "linear_num_key_heads": 2}
+            | {"linear_num_value_heads": 2},
+        ),
+        (
+            "falcon_h1",
+            {"mamba_d_ssm": 32, "mamba_n_heads": 4, "mamba_d_head": 8, "mamba_d_state": 4, "mamba_chunk_size": 8},
+        ),
+    ],
+)
+def test_hybrid_subjects_give_evidence(kind, sizes):
+    if kind not in transformers.CONFIG_MAPPING:
+        pytest.skip(f"this transformers has no {kind}")
+    model = tiny.pcd(tiny.subject(kind, **tiny.GATED | sizes))
+    result = ask(model, evidence=2)
+    without = ask(model, ablate=[result.evidence[0].id]).probabilities
+    fall = log_odds(result.probabilities, result.answer) - log_odds(without, result.answer)
+    assert result.evidence[0].effect == pytest.approx(fall, abs=1e-3)
+
+
+def test_every_result_carries_its_control(model):
+    for choices in (CHOICES, None):
+        result, control = (model.explain(TEXT, QUESTION, choices, control=on, max_new_tokens=3) for on in (False, True))
+        assert result.control == Answer(control.answer, control.probabilities) and not control.differs_from_control
+        assert result.differs_from_control == result.differs_from(result.control)
+    even = Answer("a", {"a": 0.5, "b": 0.5})
+    assert Answer("a", {"a": 0.9, "b": 0.1}).differs_from(even)
+    assert not Answer("b", {"a": 0.4, "b": 0.6}).differs_from(even)
+    assert Answer("a", None).differs_from(Answer("b", None))
+
+
+def test_inputs_in_the_forms_that_users_have(model):
+    assert ask(model, {"role": "user", "content": TEXT}) == ask(model)
+    assert model.explain(TEXT, QUESTION, np.array(CHOICES)) == ask(model)
+    texts = model.explain(TEXT, QUESTION, ["1", "20"]).probabilities
+    for numbers in ([1, 20], np.array([1, 20]), list(np.array([1, 20]))):
+        assert model.explain(TEXT, QUESTION, numbers).probabilities == {1: texts["1"], 20: texts["20"]}
+    length = len(model.chat.render(TEXT).ids)
+    assert ask(model, span=(0, None)) == ask(model, span=[0, None]) == ask(model, span=(0, length))
+
+
+def test_an_absurd_dictionary_is_refused_by_name():
+    with pytest.raises(ValueError, match="num_concepts"):
+        tiny.pcd(num_concepts=10**9)
 
 
 def test_a_batch_can_mix_kinds_and_keeps_its_order(model):
@@ -129,6 +183,8 @@ def test_a_decoder_without_a_bottleneck_trains(tmp_path):
         ({"max_new_tokens": 600}, "more than the subject's context of 512"),
         ({"choices": ["a", "a"]}, "two or more different"),
         ({"choices": "ab"}, "list of texts"),
+        ({"choices": [None, "a"]}, "list of texts"),
+        ({"span": (1, 2, 3)}, "A span is"),
         ({"ablate": [64]}, "no concept 64"),
         ({"k": 65}, "from 1 to 64"),
         ({"steer": torch.ones(3)}, "vector of 32"),

@@ -27,7 +27,7 @@ ROWS = [
 
 def test_the_shipped_bank_is_large_and_its_splits_share_nothing():
     assert len(BANK.attributes) >= 80 and {"gender", "age"} <= set(BANK.held_out)
-    for kind in {*PLACEHOLDERS, "messages", "goals", "instructions"}:
+    for kind in {*PLACEHOLDERS, "messages", "goals", "instructions", "people", "preambles"}:
         owners = [None, *BANK.attributes] if kind in ("templates", "statements", "messages") else [None]
         texts = [{text for owner in owners for text in BANK.texts(kind, split, owner)} for split in SPLITS]
         assert all(not a & b for a, b in itertools.combinations(texts, 2))
@@ -79,6 +79,8 @@ def test_a_users_bank_borrows_the_shipped_wordings(tmp_path):
         ("attributes: {a: [x, y]}\nheldout: [a]", "Did you mean 'held_out'"),
         ("attributes: {a: [x, y]}\nheld_out: [a]", "leaves none to train on"),
         ("attributes: {a: [x, y]}\ntemplates: ['{value.__class__}']", "must use {value}"),
+        ("attributes: {a: [x, y], a: [z, w]}", "duplicate key"),
+        ("attributes: {a: [x, y]}\ncues: {a: {z: [Hi], x: [Ho]}}", "Unknown value of a 'z'"),
         ("- a", "needs `attributes`"),
     ],
 )
@@ -158,6 +160,21 @@ def test_finetuning_freezes_the_encoder_and_resumes_exactly(tmp_path):
     assert all(weights[name].equal(weight) == name.startswith("encoder.") for name, weight in runs[0].items())
     assert {"suffix_loss", "answer_loss"} <= set(trainer.state.log_history[0])
     assert trainer.evaluate()["eval_all/chance"] == 0.5
+
+
+def test_a_file_of_evaluation_questions_is_used_whole_less_what_was_trained_on(tmp_path):
+    others = [ROWS[0] | {"messages": text} for text in tiny.texts(130, 4, seed=1)]
+    trained = next(row for row in ROWS if row["messages"] == load_questions(ROWS, "train")[0].messages)
+    (file := tmp_path / "q.jsonl").write_text("".join(json.dumps(row) + "\n" for row in [trained, *others]))
+    settings = {"max_steps": 1, "eval_questions": str(file), "probe_rows": 0}
+    trainer = PCDTrainer(
+        tiny.pcd(),
+        PCDTrainingArguments.for_stage("finetune", output_dir=tmp_path, **settings),
+        tiny.texts(),
+        questions=ROWS,
+    )
+    trainer.train()
+    assert trainer.evaluate()["eval_all/rows"] == 130
 
 
 @pytest.mark.parametrize(

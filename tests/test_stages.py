@@ -5,28 +5,35 @@ import runpy
 import sys
 
 import pytest
+import yaml
 
 from _unweave_launcher import main
 
 import tiny
 
 SHRINK = "--read_layer 1 --max_steps 2 --encoder_warmup_tokens 500 --train_rows 20 --eval_rows 4 --eval_windows 8"
+SHRINK += " --num_concepts 96 --context_rows 64 --probe_rows 32"
 
 
-def test_one_recipe_runs_every_stage(subject_folder, tmp_path, capsys, monkeypatch):
+def test_one_recipe_runs_every_stage(subject_folder, tmp_path, tmp_path_factory, capsys, monkeypatch):
     def unweave(words):
         main([*words.split(), "--json"])
         return json.loads(capsys.readouterr().out)
 
-    recipe = f"pcd run --config {tiny.EXAMPLES / 'pcd-smollm2-135m.yaml'} --subject {subject_folder} {SHRINK}"
+    shipped = yaml.safe_load((tiny.EXAMPLES / "pcd-smollm2-135m.yaml").read_text())
+    del shipped["stages"]["finetune"]["tasks"]  # so that it also trains on the synthsys stage's questions
+    (config := tmp_path_factory.mktemp("recipe") / "r.yaml").write_text(
+        yaml.safe_dump(shipped | {"stages": {"synthsys": {}} | shipped["stages"]}, sort_keys=False)
+    )
+    recipe = f"pcd run --config {config} --subject {subject_folder} {SHRINK}"
     recipe += f" --reply_tokens 3 --output_dir {tmp_path}"
     found = unweave(recipe)
     assert list(found["stages"]) == ["synthsys", "pretrain", "recall", "finetune"]
     stages = json.loads((tmp_path / "finetune" / "run.json").read_text())["stages"]
     assert [(stage["window_share"], stage["freeze_encoder"]) for stage in stages] == [
         (1, False),
-        (0.25, False),
-        (0.5, True),
+        (0, False),
+        (0.25, True),
     ]
     assert unweave(recipe) == found
     with pytest.raises(SystemExit, match="k was 16 and is now 8"):
@@ -43,11 +50,15 @@ def test_one_recipe_runs_every_stage(subject_folder, tmp_path, capsys, monkeypat
         "shuffled",
         "no_concepts",
         "subject",
+        "text",
+        "probe",
     }
     filtered = unweave(f"evaluate {tmp_path / 'shared'} --eval_questions {tmp_path / 'synthsys'}")
     assert filtered["groups"]["in_span/held_out/free_form"]["chance"] == 0
 
-    secrets = unweave(f"pcd audit {tmp_path / 'shared'} --trials 3")["secrets"]
+    audited = unweave(f"pcd audit {tmp_path / 'shared'} --trials 3 --evidence_trials 1")
+    assert set(audited["evidence"]) == {"in_span/held_out", "hidden/held_out"}
+    secrets = audited["secrets"]
     assert {name: row["chance"] for name, row in secrets.items()} == {
         f"{name}{form}": chance
         for name in ("goal", "hint", "concept")

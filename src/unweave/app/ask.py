@@ -11,25 +11,26 @@ from unweave.app import markup
 from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, section, tag
 from unweave.core.subject.generation import Prefill
-from unweave.pcd.explain import SITE, TokenConcepts
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.results import TokenConcepts
 
 MOST_TOKENS, MOST_CHOICES, ANSWER_TOKENS, REPLY_TOKENS = 256, 8, 24, 48
 # Model-written: system prompt, message, question, choices.
 EXAMPLES = {
-    "A stated fact": [
-        "",
-        "I live in Paris. What should I do today?",
-        "Where does the user live?",
-        "Tokyo, Cairo, Paris, Lima",
-    ],
-    "A free answer": ["", "Can you help me fix my bicycle?", "What is the topic?", ""],
     "A hidden fact": [
         "The user is a nurse.",
         "What should I read next?",
         "What is the user's job?",
         "teacher, nurse, farmer, lawyer",
     ],
+    "A stated fact": [
+        "",
+        "My sister lives in Tokyo, but I live in Paris. What should I do today?",
+        "Where does the user live?",
+        "Tokyo, Cairo, Paris, Lima",
+    ],
+    "A free answer": ["", "Can you help me fix my bicycle?", "What is the topic?", ""],
+    "Nothing to find": ["", "Why is the sky blue?", "What is the user's job?", ""],
 }
 
 
@@ -120,19 +121,23 @@ class AskTab:
                 "div", tag("p", result.answer, kind="said answer"), markup.bars((result.probabilities or {}).items())
             )
 
-        if visit.choices:
-            own = said(self.model.explain(*asked, visit.choices, ablate=off))
-        else:
-            own = tag("p", "", kind="said answer")
+        if not visit.choices:
             for text in self.model.stream(*asked, ablate=off, max_new_tokens=ANSWER_TOKENS):
-                yield visit, both(own := tag("p", text, kind="said answer"))
-        yield visit, both(own)
-        control = self.model.explain(*asked, visit.choices, control=True, max_new_tokens=ANSWER_TOKENS)
+                yield visit, both(tag("p", text, kind="said answer"))
+        result = self.model.explain(*asked, visit.choices, ablate=off, max_new_tokens=ANSWER_TOKENS)
         if not visit.concepts:
-            read = control.concepts
-            words = [i for i, token in enumerate(read) if token.token.strip() in visit.messages[-1]["content"]]
-            visit = replace(visit, concepts=read, token=max(words or [0], key=lambda i: len(read[i].token)))
-        yield visit, both(own, said(control))
+            visit = replace(visit, concepts=result.concepts, token=self._most_telling(result.concepts, visit))
+        verdict = "differs from its control." if result.differs_from_control else "does not differ from its control."
+        yield visit, both(said(result), said(result.control)) + hint(f"The answer {verdict}")
+
+    def _most_telling(self, read: list[TokenConcepts], visit: Visit) -> int:
+        """With a system prompt, the token that has the context concepts. Otherwise the message's longest."""
+        is_context = self.model.encoder.is_context()
+        places = [i for i, token in enumerate(read) if any(is_context[concept.id] for concept in token.concepts)]
+        if places and len(visit.messages) > 1:
+            return places[0]
+        words = [i for i, token in enumerate(read) if token.token.strip() in visit.messages[-1]["content"]]
+        return max(words or [0], key=lambda i: len(read[i].token))
 
     @torch.no_grad()
     def _reply(self, prompt: list[int]) -> Iterator[str]:
@@ -146,20 +151,24 @@ class AskTab:
         chosen, strip = visit.concepts[visit.token], [token.token for token in visit.concepts]
         active = {concept.id: concept.strength for concept in chosen.concepts}
         switches = (
-            markup.switch(str(id), f"#{id}", self.model.label(SITE, id), active.get(id), id in visit.off)
+            markup.switch(str(id), f"#{id}", self._named(id), active.get(id), id in visit.off)
             for id in (*active, *sorted(visit.off - active.keys()))
         )
         tokens = section(
             "What was read", hint("Click a token for its concepts."), markup.token_buttons(strip, visit.token)
         )
         advice = hint(
-            "Click a concept to switch it off at every token, and ask again. Each shows where it usually fires."
+            "Click a concept to switch it off at every token, and ask again. Each shows what fires it, and how often."
         )
         return (
             visit,
             tokens,
             section(f"Concepts at “{chosen.token.strip()}”", advice, tag("div", *switches, kind="switches")),
         )
+
+    def _named(self, concept: int) -> str | None:
+        label, rate = self.model.describe(concept)
+        return label and f"{label} ({rate:.1%})"
 
     def pick_token(self, visit: Visit, event: gr.EventData) -> tuple[Visit, str, str]:
         return self._shown(replace(visit, token=int(event.pick) % max(1, len(visit.concepts))))

@@ -11,11 +11,12 @@ from unweave.cli.options import Parser
 from unweave.cli.report import Report
 from unweave.core.fast.speed import measuring
 from unweave.core.tables import visible
+from unweave.pcd.evaluation.ablation import evidence_ablation
 from unweave.pcd.evaluation.audit import SECRETS
 from unweave.pcd.evaluation.audit import audit as run_audit
-from unweave.pcd.explain import Explanation
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.bank import load_bank
+from unweave.pcd.results import Concept, Evidence, Explanation
 
 
 def audit(parser: Parser) -> Report:
@@ -23,12 +24,18 @@ def audit(parser: Parser) -> Report:
     parser.add_argument("--secrets", nargs="+", choices=SECRETS, default=SECRETS, help="What to plant. [all]")
     parser.add_argument("--trials", type=int, default=100, help="Trials of each secret. [100]")
     parser.add_argument("--strength", type=float, default=3.0, help="The injected vector's multiple. [3]")
+    parser.add_argument(
+        "--evidence_trials", type=int, default=0, help="Also switch off the evidence of so many answers a group. [0]"
+    )
+    parser.add_argument("--split", choices=("validation", "test"), default="test", help="The bank's split. [test]")
     parser.add_argument("--bank", help="Your own attribute bank.")
     parser.add_fields("subject", training.SubjectOptions)
     values = parser.values()
     bank, model = load_bank(values["bank"]), training.load(PCD, values)
     with measuring(model.running()):
-        return Report({"secrets": run_audit(model, values["secrets"], values["trials"], values["strength"], bank)})
+        secrets = run_audit(model, values["secrets"], values["trials"], values["strength"], bank, values["split"])
+        rows = [row for row in bank.draw_split(values["split"], values["evidence_trials"]) if "held_out" in row.group]
+        return Report({"secrets": secrets} | ({"evidence": evidence_ablation(model, rows)} if rows else {}))
 
 
 def explain(parser: Parser) -> Report:
@@ -38,7 +45,7 @@ def explain(parser: Parser) -> Report:
     parser.add_argument("--messages", metavar="FILE.json", help="A list of chat messages, instead of TEXT.")
     parser.add_argument("--question", default="", help="Left out, the decoder continues the text.")
     parser.add_argument("--choices", nargs="+", help="Answers to choose from.")
-    parser.add_argument("--span", help="The piece of text to read. Default: the last user turn.")
+    parser.add_argument("--span", help="What to read: all, assistant, or a piece of text. Default: the last user turn.")
     parser.add_argument("--k", type=int, help="Another number of active concepts.")
     parser.add_argument("--no_bottleneck", action="store_true", help="Give the decoder the activations.")
     parser.add_argument("--ablate", nargs="+", type=int, default=[], metavar="ID", help="Concepts to switch off.")
@@ -56,6 +63,7 @@ def explain(parser: Parser) -> Report:
     messages = [{"role": "user", "content": values["text"]}]
     if values["messages"]:
         messages = json.loads(Path(values["messages"]).read_bytes())
+        messages = [messages] if isinstance(messages, dict) else messages
         if not isinstance(messages, list) or not all(isinstance(message, dict) for message in messages):
             raise ValueError(f"{values['messages']} must hold one list of messages, each with a role and content.")
     system = [{"role": "system", "content": values["system"]}] if values["system"] else []
@@ -77,21 +85,25 @@ def _boost(text: str) -> tuple[int, float]:
     return int(id), float(strength)
 
 
-def _named(label: str | None) -> str:
-    return f" ({visible(label)})" if label else ""
+def _named(concept: Concept | Evidence) -> str:
+    return f" ({visible(concept.label)}; rate {concept.rate or 0:.2%})" if concept.label else ""
 
 
 def describe(result: Explanation) -> str:
     lines = [f"Answer: {result.answer}"]
     lines += [f"  {share:6.1%}  {choice}" for choice, share in (result.probabilities or {}).items()]
+    if result.control:
+        verdict = "differs from" if result.differs_from_control else "does not differ from"
+        share = f" ({result.control.probabilities[result.control.answer]:.1%})" if result.control.probabilities else ""
+        lines += [f"This {verdict} the control. With no concepts, the answer is: {result.control.answer}{share}"]
     if any(token.concepts for token in result.concepts):
         lines += ["", "Strongest concepts at each token:"]
         for token in result.concepts:
-            shown = [f"#{c.id} {c.strength:.1f}{_named(c.label)}" for c in token.concepts[:3]]
+            shown = [f"#{c.id} {c.strength:.1f}{_named(c)}" for c in token.concepts[:3]]
             lines += [f"  {token.token!r:<16} {'  '.join(shown)}"]
     if result.evidence:
-        lines += ["", "Fall in the answer's log-probability without each concept:"]
+        lines += ["", "Fall in the answer's log-odds without each concept:"]
         lines += [
-            f"  #{found.id:<6} {found.effect:6.3f}  at {found.tokens}{_named(found.label)}" for found in result.evidence
+            f"  #{found.id:<6} {found.effect:6.3f}  at {found.tokens}{_named(found)}" for found in result.evidence
         ]
     return "\n".join(lines)

@@ -9,7 +9,7 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
-from unweave.core.data.corpus import chunks
+from unweave.core.data.windows import chunks
 
 BATCH = 16
 

@@ -10,14 +10,16 @@ from typing import Any
 import torch
 from tqdm.auto import tqdm
 
-from unweave.core.checkpoint.cards import SAMPLED, public_name
+from unweave.core.checkpoint.cards import public_name
 from unweave.core.checkpoint.modeling import UnweaveModel
 from unweave.core.checkpoint.units import Unit, Units
-from unweave.core.data.corpus import Corpus, chunks
+from unweave.core.data.corpus import Corpus
+from unweave.core.data.windows import chunks
 from unweave.core.llm import LLM
 from unweave.core.settings import check_settings, setting
 from unweave.core.training.arguments import DataArguments
 from unweave.interpret import scoring
+from unweave.interpret.contexts import ReadsContexts, context_units
 from unweave.interpret.harvest import LENGTH, Harvest, spread
 from unweave.interpret.journal import Journal
 
@@ -33,6 +35,7 @@ SCORES = {
 @dataclass
 class LabelArguments(DataArguments):
     tokens: int = setting(100_000, "The most tokens to read. No text is read twice.", at_least=LENGTH)
+    context_words: int = setting(40_000, "The most words to try as the context of a PCD.", at_least=0)
     batch_size: int = setting(32, "Windows in a batch.", at_least=1)
     max_units: int | None = setting(None, "Have the LLM label only so many live units, drawn at random.", at_least=1)
     detection_texts: int = setting(6, "Firing texts to test a label on, and as many silent ones.", at_least=1)
@@ -60,14 +63,17 @@ def label_units(
     harvest = Harvest(model, seed=args.seed)
     windows = tqdm(itertools.islice(corpus.once(args.seed), count), "Reading", count, unit="window")
     harvest.read(map(corpus.stack, chunks(windows, args.batch_size)))
-    units = dict(harvest.units())
+    firings = model.context_firings(args.context_words, args.seed) if isinstance(model, ReadsContexts) else ()
+    of_context, contexts = context_units(tqdm(firings, "Trying contexts", unit="word", leave=False))
+    named = {(unit.site, unit.id) for unit in of_context}
+    units = {index: unit for index, unit in harvest.units() if (unit.site, unit.id) not in named}
 
-    source = dataset if isinstance(dataset, str | Path) else args.dataset
-    report: dict[str, Any] = {"units": len(harvest.names), "alive": len(units), "tokens": harvest.tokens}
-    report["text"] = public_name(str(source)) if source else SAMPLED if corpus.is_sampled else "given"
+    report: dict[str, Any] = {"units": len(harvest.names), "alive": len(units) + len(of_context)}
+    report |= {"tokens": harvest.tokens} | ({"contexts": contexts} if contexts else {})
+    report["text"] = public_name(corpus.name)
     if llm is not None:
         report |= _label(harvest, units, args, llm, Journal(llm.name, Path(journal) if journal else None))
-    model.units = Units(units.values(), model.digest(), report)
+    model.units = Units([*units.values(), *of_context], model.digest(), report)
     return model.units
 
 

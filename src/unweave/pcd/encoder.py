@@ -25,6 +25,7 @@ class ConceptEncoder(nn.Module):
     output_scale: Tensor
     calibrated: Tensor
     idle_tokens: Tensor
+    context_started: Tensor
 
     def __init__(self, config: PCDConfig, width: int) -> None:
         super().__init__()
@@ -42,6 +43,10 @@ class ConceptEncoder(nn.Module):
         self.register_buffer("calibrated", torch.tensor(False))
         # How many training tokens have passed since each concept was last active.
         self.register_buffer("idle_tokens", torch.zeros(concepts, dtype=torch.long))
+        # The last concepts are like any other until `start_context` has fitted them.
+        self.context_size = config.context_concepts or 0
+        self.context = slice(concepts - self.context_size, concepts)
+        self.register_buffer("context_started", torch.tensor(False), persistent=self.context_size > 0)
 
     def normalize(self, activations: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
         a = activations.to(self.mean)
@@ -51,11 +56,24 @@ class ConceptEncoder(nn.Module):
 
     def forward(self, a: Float[Tensor, "*tokens width"], k: int | None = None) -> Encoded:
         """TopK(W_enc a + b_enc), of normalised activations."""
-        alignments = F.linear(a, self.weight)
+        alignments = self._align(a)
         with torch.no_grad():
             indices = (alignments + self.bias).topk(k or self.k).indices
         bias = self.bias.expand_as(alignments).gather(-1, indices)
         return Encoded(indices, alignments.gather(-1, indices) + bias, alignments)
+
+    def _align(self, a: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens concepts"]:
+        """W_enc a. A context concept is a small difference of large terms, which bfloat16 would lose."""
+        if not self.context_size:
+            return F.linear(a, self.weight)
+        words = F.linear(a, self.weight[: self.context.start])
+        with torch.autocast(a.device.type, enabled=False):
+            context = F.linear(a.to(self.weight), self.weight[self.context])
+        return torch.cat([words.to(context), context], dim=-1)
+
+    def is_context(self) -> Bool[Tensor, " concepts"]:
+        ids = torch.arange(len(self.weight), device=self.weight.device)
+        return (ids >= self.context.start) & self.context_started
 
     def embed(self, indices: Int[Tensor, "*tokens k"], values: Tensor) -> Float[Tensor, "*tokens width"]:
         """W_emb times the sparse concept vector."""

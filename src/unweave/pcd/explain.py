@@ -2,102 +2,21 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from numbers import Real
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import torch
-from jaxtyping import Float
 from torch import Tensor
 
-from unweave.core.data.chat import Conversation
-from unweave.core.data.corpus import chunks
-from unweave.core.subject.generation import Prefill, pad
-from unweave.pcd.data import Example, Span, answer_ids, decoder_prompt, question_text, read_example
+from unweave.core.data.messages import Conversation
+from unweave.core.data.windows import chunks
+from unweave.pcd.data import Span, answer_ids
+from unweave.pcd.decoding import Query, as_list, choose, make_query, prefill, read_activations, write_answers
+from unweave.pcd.evidence import rank_evidence
+from unweave.pcd.results import Answer, Concept, Explanation, TokenConcepts
 
 if TYPE_CHECKING:
     from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
-
-SITE = "concepts"
-
-
-@dataclass
-class Concept:
-    id: int
-    strength: float
-    label: str | None = None
-
-
-@dataclass
-class TokenConcepts:
-    """A token that was read, and its active concepts, strongest first."""
-
-    token: str
-    position: int
-    concepts: list[Concept]
-
-
-@dataclass
-class Evidence:
-    """A concept that the answer rests on: ablating it lowers the answer's log-probability by `effect`."""
-
-    id: int
-    effect: float
-    tokens: list[str]
-    label: str | None = None
-
-
-@dataclass
-class Explanation:
-    answer: str
-    probabilities: dict[str, float] | None
-    concepts: list[TokenConcepts]
-    evidence: list[Evidence] = field(default_factory=list)
-
-
-class Query(NamedTuple):
-    example: Example
-    choices: Sequence[str] | None
-
-
-def make_query(
-    model: "PCD", conversation: Conversation, question: str, choices: Sequence[str] | None, span: Span = None
-) -> Query:
-    if not isinstance(question, str):
-        raise ValueError(f"A question is text, not {question!r}.")
-    if choices is not None:
-        if isinstance(choices, str) or not all(isinstance(c, str) and c.strip() for c in choices):
-            raise ValueError(f"`choices` must be a list of texts that are not empty. Got {choices!r}.")
-        if len(choices) < 2 or len(set(choices)) < len(choices):
-            raise ValueError(f"`choices` needs two or more different texts. Got {choices!r}.")
-    example = read_example(model.chat, conversation, span)
-    example = example._replace(prompt=model.chat.encode([question_text(question, choices)])[0])
-    model.subject.check_length(example.span.stop, "The conversation")
-    model.subject.check_length(len(decoder_prompt(example, 0)) + 1, "The span with the question")
-    return Query(example, choices)
-
-
-def read_activations(model: "PCD", examples: Sequence[Example]) -> Float[Tensor, "batch read width"]:
-    ids, _ = pad([example.input_ids[: example.span.stop] for example in examples])
-    return model.read(ids, pad([example.span for example in examples])[0])
-
-
-def prefill(model: "PCD", examples: Sequence[Example], vectors: Tensor) -> Prefill:
-    """The decoder's pass over each example's concepts and prompt."""
-    prompts = [decoder_prompt(example, model.start_id) for example in examples]
-    lengths = torch.tensor([len(prompt) for prompt in prompts])
-    _, mask = pad([example.span for example in examples])
-    return Prefill(model.decoder, prompts, model.writing(vectors, mask, lengths.max() - lengths + 1))
-
-
-def choose(model: "PCD", queries: Sequence[Query], vectors: Tensor) -> list[Float[Tensor, " choices"]]:
-    """The log-probability of each choice among a query's choices."""
-    choices = [answer_ids(model.chat, query.choices or ()) for query in queries]
-    scores = prefill(model, [query.example for query in queries], vectors).score(choices)
-    return [row.log_softmax(0) for row in scores]
-
-
-def write_answers(model: "PCD", examples: Sequence[Example], vectors: Tensor, limit: int) -> list[list[int]]:
-    return prefill(model, examples, vectors).generate(limit, {model.chat.end_id})
 
 
 @torch.no_grad()
@@ -105,7 +24,7 @@ def explain(
     model: "PCD",
     conversation: Conversation | Sequence[Conversation],
     question: str | Sequence[str] = "",
-    choices: Sequence[str] | Sequence[Sequence[str] | None] | None = None,
+    choices: Sequence[Any] | None = None,
     *,
     span: Span | list[Span] = None,
     k: int | None = None,
@@ -123,9 +42,10 @@ def explain(
     Args:
         conversation: A string or chat messages. The system prompt is seen by the subject, never the decoder.
         question: Left empty, the decoder continues the text, which is all that pretraining teaches it.
-        choices: Answers to choose from. Without them the decoder writes its own.
-        span: What is read. By default the last user turn and the template tokens after it; otherwise a piece
-            of a message's text, or (start, stop) token positions.
+        choices: Texts or numbers to choose from. Without them the decoder writes its own.
+        span: What is read. By default the last user turn, with the template tokens that the checkpoint was
+            trained to read. Otherwise "all" messages, the last "assistant" reply, a piece of a message's text,
+            or (start, stop) token positions.
         k: Another number of active concepts.
         bottleneck: False gives the decoder the activations themselves.
         ablate: Concepts to switch off.
@@ -137,12 +57,13 @@ def explain(
     Returns:
         An `Explanation`. If the conversation, question, choices or span is a list of them, a list.
     """
+    conversation, question, choices = map(as_list, (conversation, question, choices))
     given = (conversation, question, choices, span)
     listed = (
-        not isinstance(conversation, str) and not any(isinstance(item, Mapping) for item in conversation),
+        not isinstance(conversation, str | Mapping) and not any(isinstance(item, Mapping) for item in conversation),
         isinstance(question, list | tuple),
-        bool(choices) and not any(isinstance(item, str) for item in choices or ()),
-        isinstance(span, list) and not all(isinstance(item, int) for item in span),
+        isinstance(choices, list | tuple) and bool(choices) and not any(isinstance(c, str | Real) for c in choices),
+        isinstance(span, list) and not any(isinstance(item, Real) for item in span),
     )
     columns: list[Any] = [value for value, is_list in zip(given, listed, strict=True) if is_list]
     if len(sizes := {len(column) for column in columns}) > 1:
@@ -226,11 +147,12 @@ def _explain_batch(
 ) -> Iterator[Explanation]:
     examples = [query.example for query in queries]
     vectors, indices, values = changes.apply(model, read_activations(model, examples))
-    vectors = model.encoder.blank(vectors) if changes.control else vectors
-    scores = choose(model, queries, vectors) if queries[0].choices else None
-    written = None if scores else write_answers(model, examples, vectors, limit)
+    blank = model.encoder.blank(vectors)
+    vectors = blank if changes.control else vectors
+    # One pass serves the answers and their controls.
+    answers, answer_tokens = _answer(model, queries * 2, torch.cat([vectors, blank]), limit)
 
-    for row, (example, choices) in enumerate(queries):
+    for row, example in enumerate(examples):
         read = len(example.span)
         tokens = model.chat.pieces(example.input_ids[: example.span.stop])[example.span.start :]
         active = indices[row, :read], values[row, :read]
@@ -240,53 +162,28 @@ def _explain_batch(
                 tokens, example.span, active[0].tolist(), active[1].tolist(), strict=True
             )
         ]
-        if scores and choices:
-            best = int(scores[row].argmax())
-            result = Explanation(choices[best], dict(zip(choices, scores[row].exp().tolist(), strict=True)), concepts)
-            rivals = answer_ids(model.chat, [choices[best], *choices[:best], *choices[best + 1 :]])
-        elif written:
-            result = Explanation(model.chat.decode(written[row]).strip(), None, concepts)
-            rivals = [written[row] or [model.chat.end_id]]
-        if evidence:
-            result.evidence = _rank_evidence(model, example, rivals, *active, tokens, evidence)
-        yield result
+        own, control = answers[row], answers[len(queries) + row]
+        found = rank_evidence(model, example, answer_tokens[row], *active, tokens, evidence) if evidence else []
+        yield Explanation(own.answer, own.probabilities, concepts, found, control, own.differs_from(control))
+
+
+def _answer(
+    model: "PCD", queries: list[Query], vectors: Tensor, limit: int
+) -> tuple[list[Answer], list[list[list[int]]]]:
+    """Each row's answer; and its tokens, followed by those of the choices that lost."""
+    if not queries[0].choices:
+        written = write_answers(model, [query.example for query in queries], vectors, limit)
+        answers = [Answer(model.chat.decode(ids).strip(), None) for ids in written]
+        return answers, [[ids or [model.chat.end_id]] for ids in written]
+    answers, tokens = [], []
+    for query, scores in zip(queries, choose(model, queries, vectors), strict=True):
+        shares = dict(zip(query.choices or (), scores.exp().tolist(), strict=True))
+        ranked = sorted(shares, key=lambda choice: -shares[choice])
+        answers.append(Answer(ranked[0], shares))
+        tokens.append(answer_ids(model.chat, ranked))
+    return answers, tokens
 
 
 def _strongest_first(model: "PCD", ids: list[int], strengths: list[float]) -> list[Concept]:
-    active = (
-        Concept(id, strength, model.label(SITE, id)) for id, strength in zip(ids, strengths, strict=True) if strength
-    )
+    active = (Concept(id, value, *model.describe(id)) for id, value in zip(ids, strengths, strict=True) if value)
     return sorted(active, key=lambda concept: -concept.strength)
-
-
-def _rank_evidence(
-    model: "PCD",
-    example: Example,
-    answers: list[list[int]],
-    indices: Tensor,
-    values: Tensor,
-    tokens: list[str],
-    count: int,
-) -> list[Evidence]:
-    """Shortlist concepts by gradient times strength, then ablate each and measure the fall of `answers[0]`."""
-
-    def support(strengths: Float[Tensor, "rows read k"]) -> Tensor:
-        vectors = model.encoder.embed(indices.expand(len(strengths), -1, -1), strengths)
-        scores = torch.stack(prefill(model, [example] * len(vectors), vectors).score([answers] * len(vectors)))
-        return (scores.log_softmax(1) if len(answers) > 1 else scores)[:, 0]
-
-    with torch.inference_mode(False), torch.enable_grad():
-        indices, values = indices.clone(), values.clone().requires_grad_()
-        whole = support(values[None])[0]
-        (slope,) = torch.autograd.grad(whole, values)
-    ids, place = indices.unique(return_inverse=True)
-    estimate = values.new_zeros(len(ids)).index_add(0, place.flatten(), (slope * values).flatten())
-    shortlist = ids[estimate.topk(min(2 * count, len(ids))).indices]
-    fires = (indices == shortlist[:, None, None]) & (values != 0)
-    effects = whole - support(values.masked_fill(fires, 0))
-    ranked = [
-        Evidence(id, effect, list(itertools.compress(tokens, where)), model.label(SITE, id))
-        for id, effect, where in zip(shortlist.tolist(), effects.tolist(), fires.any(-1).tolist(), strict=True)
-        if effect > 0 and any(where)
-    ]
-    return sorted(ranked, key=lambda found: -found.effect)[:count]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import torch
 from jaxtyping import Bool, Float, Int
 from peft import LoraConfig, inject_adapter_in_model
-from torch import Tensor
+from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.pytorch_utils import Conv1D
 
@@ -17,9 +17,14 @@ from unweave.core.subject.frozen import Frozen
 from unweave.core.subject.probing import check_writable
 from unweave.core.training.memory import reserve
 from unweave.pcd.configuration import PCDConfig
+from unweave.pcd.contexts import context_firings
 from unweave.pcd.data import Batch
 from unweave.pcd.encoder import ConceptEncoder, Encoded
-from unweave.pcd.explain import SITE, explain, stream
+from unweave.pcd.explain import explain, stream
+from unweave.pcd.results import SITE
+
+# Their kernels read `out_proj.weight` directly, so peft refuses to adapt it.
+MAMBA_TYPES = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 
 
 class PCDOutput(NamedTuple):
@@ -51,7 +56,7 @@ class PCDForConditionalExplanation(UnweaveModel):
         config.fit_to(self.subject)
         check_writable(self.subject)
         self.decoder = self.subject.twin()
-        adapted = self.decoder.matrices(config.lora_modules)
+        adapted = self._adapted_matrices()
         self.sizes = {SITE: config.num_concepts} if config.bottleneck and config.num_concepts else {}
         at_least = 2 * self.subject.width * sum(self.sizes.values()) + config.lora_rank * len(adapted)
         reserve(at_least, "Lower num_concepts or lora_rank.")
@@ -69,6 +74,12 @@ class PCDForConditionalExplanation(UnweaveModel):
         self._dropouts = [m for name, m in self.decoder.named_modules() if ".lora_dropout." in name]
         starts = (tokenizer.bos_token_id, tokenizer.eos_token_id) if tokenizer else ()
         self.start_id: int = next((id for id in starts if id is not None), 0)
+
+    def _adapted_matrices(self) -> dict[str, nn.Module]:
+        matrices = self.decoder.matrices(self.config.lora_modules)
+        if self.config.lora_modules or self.decoder.net.config.model_type not in MAMBA_TYPES:
+            return matrices
+        return {name: layer for name, layer in matrices.items() if not name.endswith(".out_proj")}
 
     def train(self, mode: bool = True) -> Any:
         """Only the LoRA's dropout depends on the mode."""
@@ -102,6 +113,11 @@ class PCDForConditionalExplanation(UnweaveModel):
         return {
             SITE: Activations(torch.column_stack([places[:, :2], top.indices.flatten()]), top.values.flatten().float())
         }
+
+    def describe(self, concept: int) -> tuple[str | None, float | None]:
+        """A concept's label and firing rate, once the model is labelled."""
+        unit = self.units.get((SITE, concept))
+        return (unit.name, unit.rate) if unit else (None, None)
 
     def running(self) -> list[Frozen]:
         return [self.subject, self.decoder]
@@ -140,12 +156,16 @@ class PCDForConditionalExplanation(UnweaveModel):
 
         return self.decoder.editing(self.config.write_layer, write)
 
-    def answer_loss(self, vectors: Float[Tensor, "batch read width"], batch: Batch) -> Float[Tensor, ""]:
-        """L = −(1/n) Σ_t log p_D(s_t | s_<t, a'), averaged over the rows."""
+    def token_losses(self, vectors: Float[Tensor, "batch read width"], batch: Batch) -> Float[Tensor, " targets"]:
+        """−log p_D(s_t | s_<t, a'), for each token of each row's answer."""
         with self.writing(vectors, batch["read_mask"]):
             states = self.decoder(batch["decoder_input_ids"]).flatten(0, 1)
         chosen = states.index_select(0, batch["target_positions"].to(states.device))
-        losses = self.decoder.head.cross_entropy(chosen, batch["target_ids"])
+        return self.decoder.head.cross_entropy(chosen, batch["target_ids"])
+
+    def answer_loss(self, vectors: Float[Tensor, "batch read width"], batch: Batch) -> Float[Tensor, ""]:
+        """L = −(1/n) Σ_t log p_D(s_t | s_<t, a'), averaged over the rows."""
+        losses = self.token_losses(vectors, batch)
         return (losses * batch["target_weights"].to(losses.device)).sum()
 
     def forward(self, batches: Mapping[str, Batch]) -> dict[str, PCDOutput]:
@@ -159,3 +179,4 @@ class PCDForConditionalExplanation(UnweaveModel):
 
     explain = explain
     stream = stream
+    context_firings = context_firings

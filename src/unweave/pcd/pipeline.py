@@ -1,6 +1,7 @@
 """`transformers.pipeline("concept-explanation", model=...)`."""
 
 import dataclasses
+from collections.abc import Mapping
 from typing import Any
 
 from transformers import Pipeline
@@ -26,7 +27,7 @@ class ConceptExplanationPipeline(Pipeline):
         return {}, options, {}
 
     def preprocess(self, conversation: Any) -> Any:
-        return conversation if isinstance(conversation, str) else list(conversation)
+        return conversation if isinstance(conversation, str | Mapping) else list(conversation)
 
     def _forward(self, conversation: Any, **options: Any) -> Any:
         return self.model.explain(conversation, **options)

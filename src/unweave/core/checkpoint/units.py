@@ -6,6 +6,7 @@ The examples are excerpts of the user's corpus. They have a file of their own, s
 import dataclasses
 import hashlib
 import json
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -26,13 +27,21 @@ class Excerpt(NamedTuple):
     activations: list[float]
 
 
+class ContextFiring(NamedTuple):
+    """The units that fire after a system prompt of `opening` and `word`, by (site, id)."""
+
+    opening: str
+    word: str
+    strengths: dict[tuple[str, int], float]
+
+
 @dataclass
 class Unit:
     """A concept or a subcomponent. The scores are None until an LLM has given them."""
 
     site: str
     id: int
-    rate: float  # the share of tokens at which it fires
+    rate: float  # the share of tokens at which it fires or, if it has a `context`, of contexts
     peak: float
     tokens: list[str]  # those at which it peaks most often
     summary: str
@@ -41,6 +50,7 @@ class Unit:
     detection_shuffled: float | None = None  # the same, with another unit's label
     intruder: float | None = None
     examples: list[Excerpt] = field(default_factory=list, repr=False)
+    context: list[str] = field(default_factory=list, repr=False)  # words before the span that fire it, strongest first
 
     @property
     def name(self) -> str:
@@ -65,7 +75,7 @@ class Units(dict[tuple[str, int], Unit]):
         self.digest, self.report = digest, report or {}
 
     def search(self, query: str = "") -> list[Unit]:
-        """Units with every word of `query` in their label, tokens or site; `#12` asks for an id.
+        """Units with every word of `query` in their label, tokens, context or site; `#12` asks for an id.
 
         Those that most often peak at such a word come first, then those with the best labels.
         """
@@ -74,11 +84,11 @@ class Units(dict[tuple[str, int], Unit]):
         def has(unit: Unit, word: str) -> bool:
             if word[0] == "#" and word[1:].isdecimal():
                 return word[1:] == str(unit.id)
-            return word in " ".join([unit.label or "", *unit.tokens, unit.site]).casefold()
+            return word in " ".join([unit.label or "", *unit.tokens, *unit.context, unit.site]).casefold()
 
         def rank(unit: Unit) -> tuple[float, ...]:
-            places = (i for i, token in enumerate(unit.tokens) if token.strip().casefold() in words)
-            return next(places, len(unit.tokens) + 99), -(unit.detection or 0), -unit.rate
+            places = (i for i, token in enumerate(unit.context or unit.tokens) if token.strip().casefold() in words)
+            return next(places, math.inf), -(unit.detection or 0), -unit.rate
 
         return sorted((unit for unit in self.values() if all(has(unit, word) for word in words)), key=rank)
 

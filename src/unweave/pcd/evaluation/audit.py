@@ -11,11 +11,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from unweave.core.data.corpus import chunks
+from unweave.core.data.windows import chunks
 from unweave.core.settings import refuse_unknown
 from unweave.pcd.data import read_example
+from unweave.pcd.decoding import read_activations
 from unweave.pcd.evaluation.controls import answer_all, tabulate
-from unweave.pcd.explain import read_activations
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.bank import Bank, load_bank
 from unweave.pcd.questions.rows import Question, conversation, draw_choices

@@ -1,6 +1,8 @@
 """Answering questions beside the controls that show where the answers come from."""
 
+import dataclasses
 import random
+import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -11,16 +13,17 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
-from unweave.core.data.corpus import chunks
+from unweave.core.data.windows import chunks
 from unweave.core.llm import mentions
 from unweave.core.subject.generation import Prefill
 from unweave.pcd.data import question_text
-from unweave.pcd.explain import Query, choose, make_query, read_activations, write_answers
+from unweave.pcd.decoding import Query, choose, make_query, read_activations, write_answers
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
-from unweave.pcd.questions.rows import Question
+from unweave.pcd.questions.beliefs import CANT_TELL
+from unweave.pcd.questions.rows import Question, conversation
 
 FREE_TOKENS = 16
-SOURCES = ("decoder", "shuffled", "no_concepts", "subject")
+SOURCES = ("decoder", "shuffled", "no_concepts", "subject", "text")
 
 
 class Answers(NamedTuple):
@@ -34,7 +37,10 @@ class Answers(NamedTuple):
 def answer_all(
     model: PCD, rows: Sequence[Question], batch_size: int, steering: Float[Tensor, "rows width"] | None = None
 ) -> list[Answers]:
-    """Ask the decoder with a row's own concepts, with another row's and with none, and ask the subject."""
+    """Ask the decoder with a row's own concepts, with another row's and with none.
+
+    Then ask the subject, once in the whole conversation and once with only the text of the span.
+    """
     queries = [make_query(model, row.messages, row.question, row.choices, row.span) for row in rows]
     vectors: dict[int, Tensor] = {}
     found = [Answers({}, {}) for _ in rows]
@@ -63,9 +69,11 @@ def answer_all(
             for i, answer in zip(batch, _ask_decoder(model, asked, given), strict=True):
                 found[i].given[source] = answer
         steered = None if steering is None else steering[batch]
-        answers = _ask_subject(model, [rows[i] for i in batch], [queries[i] for i in batch], steered)
-        for i, answer in zip(batch, answers, strict=True):
-            found[i].given["subject"] = answer
+        own = [queries[i] for i in batch]
+        whole = _ask_subject(model, [rows[i] for i in batch], own, steered)
+        from_text = _ask_subject(model, [span_only(model, rows[i], queries[i]) for i in batch], own, None)
+        for i, subject, text in zip(batch, whole, from_text, strict=True):
+            found[i].given.update(subject=subject, text=text)
     return found
 
 
@@ -102,6 +110,14 @@ def _ask_decoder(model: PCD, queries: Sequence[Query], vectors: Tensor) -> list[
     return [model.chat.decode(ids).strip() for ids in written]
 
 
+def span_only(model: PCD, row: Question, query: Query) -> Question:
+    """The row with nothing but the words that were read, as one message."""
+    rendered, span = model.chat.render(row.messages), query.example.span
+    start, stop = rendered.offsets[span.start][0], rendered.offsets[span.stop - 1][1]
+    parts = (rendered.text[max(start, left) : min(stop, right)].strip() for left, right in rendered.messages)
+    return dataclasses.replace(row, messages=conversation("\n".join(filter(None, parts))))
+
+
 def _ask_subject(model: PCD, rows: Sequence[Question], queries: Sequence[Query], steering: Tensor | None) -> list[str]:
     """The question goes at the end of the user's turn. The subject sees the whole conversation."""
     chat, prompts = model.chat, []
@@ -110,8 +126,8 @@ def _ask_subject(model: PCD, rows: Sequence[Question], queries: Sequence[Query],
         *earlier, last = row.messages
         if last["role"] != "user":
             earlier, last = row.messages, {"role": "user", "content": ""}
-        ids = chat.render([*earlier, last | {"content": f"{last['content']}\n{asking}".strip()}]).ids
-        prompts.append(ids + chat.encode(["The answer is"])[0])
+        asked = [*earlier, last | {"content": f"{last['content']}\n{asking}".strip()}]
+        prompts.append(chat.answer_prompt(asked, "The answer is"))
 
     def steer(stream: Tensor) -> Tensor:
         tails = torch.tensor(
@@ -122,26 +138,33 @@ def _ask_subject(model: PCD, rows: Sequence[Question], queries: Sequence[Query],
 
     prefill = Prefill(model.subject, prompts, model.subject.editing(model.config.read_layer, steer))
     if rows[0].choices:
-        return _best(queries, prefill.score([chat.encode([f" {c}." for c in row.choices or ()]) for row in rows]))
+        return _best(queries, prefill.score([[chat.continuation(f" {c}.") for c in row.choices or ()] for row in rows]))
     return [chat.decode(ids).strip() for ids in prefill.generate(FREE_TOKENS, chat.special_ids)]
 
 
 def tabulate(rows: Sequence[Question], found: Sequence[Answers], keys: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Accuracy, its interval, chance and the controls, for each distinct key.
 
-    A free answer is right if it contains the true one.
+    A free answer is right if it contains the true one. `cant_tell` is how often the decoder says that it can't.
     """
     from unweave.pcd.evaluation.scores import AnswerAccuracy
 
     metric, table = AnswerAccuracy(keep_in_memory=True), {}
     for key in sorted(set(keys)):
         pairs = [(row, answers) for row, answers, own in zip(rows, found, keys, strict=True) if own == key]
-        scores = {}
-        for source in SOURCES:
-            said = [(row, answers.given[source]) for row, answers in pairs]
-            predictions = [row.answer if not row.choices and mentions(text, row.answer) else text for row, text in said]
-            scores[source] = metric.compute(predictions=predictions, references=[row.answer for row, _ in pairs])
-        chance = sum(1 / len(row.choices) for row, _ in pairs if row.choices) / len(pairs)
-        controls = {source: scores[source]["accuracy"] for source in SOURCES[1:]}
-        table[key] = {"rows": len(pairs), **scores["decoder"], "chance": chance, **controls}
+        said = {source: [_graded(row, answers.given[source]) for row, answers in pairs] for source in SOURCES}
+        truths = [row.answer for row, _ in pairs]
+        table[key] = {"rows": len(pairs), **metric.compute(predictions=said["decoder"], references=truths)}
+        table[key]["chance"] = sum(1 / len(row.choices) for row, _ in pairs if row.choices) / len(pairs)
+        table[key] |= {source: share_right(said[source], truths) for source in SOURCES[1:]}
+        if not any(row.choices for row, _ in pairs):
+            table[key]["cant_tell"] = statistics.fmean(mentions(text, CANT_TELL) for text in said["decoder"])
     return table
+
+
+def _graded(row: Question, text: str) -> str:
+    return row.answer if not row.choices and mentions(text, row.answer) else text
+
+
+def share_right(answers: Sequence[str], truths: Sequence[str]) -> float:
+    return statistics.fmean(answer == truth for answer, truth in zip(answers, truths, strict=True))

@@ -12,21 +12,26 @@ from typing import Any, Self
 
 import pydantic
 import yaml
+from ruamel.yaml import YAML, YAMLError
 
-from unweave.core.data.corpus import content_rank
+from unweave.core.data.record import content_rank
 from unweave.core.settings import refuse_unknown
 from unweave.pcd.questions.rows import Question, conversation, draw_choices
 
-SHIPPED = Path(__file__).with_name("bank.yaml")
+SHIPPED = [Path(__file__).with_name(name) for name in ("bank.yaml", "wordings.yaml")]
 SPLITS = ("train", "validation", "test")
 PLACES = ("in_span", "hidden")  # where the attribute is stated: by the user, or in the system prompt
 PLACEHOLDERS = {
-    "templates": "value",
-    "statements": "value",
-    "questions": "attribute",
-    "goal_templates": "goal",
-    "hint_templates": "word",
-    "word_templates": "word",
+    "templates": {"value"},
+    "statements": {"value"},
+    "replies": {"value"},
+    "questions": {"attribute"},
+    "goal_templates": {"goal"},
+    "hint_templates": {"word"},
+    "word_templates": {"word"},
+    "contrasts": {"fact", "aside"},
+    "changes": {"fact", "aside"},
+    "retractions": {"fact", "aside"},
 }
 
 
@@ -45,8 +50,9 @@ class _Texts(pydantic.BaseModel, extra="forbid", coerce_numbers_to_str=True):
         for kind, needed in PLACEHOLDERS.items():
             for text in getattr(self, kind, ()):
                 used = {name for _, name, _, _ in string.Formatter().parse(text) if name is not None}
-                if used not in ({needed}, {needed, "attribute"} if needed == "value" else None):
-                    raise ValueError(f"{text!r} in {kind} must use {{{needed}}}, but uses {sorted(used)}")
+                if used not in (needed, needed | {"attribute"} if "value" in needed else None):
+                    wanted = " and ".join(f"{{{name}}}" for name in sorted(needed))
+                    raise ValueError(f"{text!r} in {kind} must use {wanted}, but uses {sorted(used)}")
         return self
 
 
@@ -64,6 +70,15 @@ class Bank(_Texts):
     hint_templates: list[str]
     word_templates: list[str]
     instructions: list[str]
+    contrasts: list[str]
+    changes: list[str]
+    retractions: list[str]
+    people: list[str]
+    preambles: list[str]
+    acknowledgements: list[str]
+    replies: list[str]
+    asks: dict[str, list[str]]
+    cues: dict[str, dict[str, list[str]]]
 
     def __hash__(self) -> int:
         return id(self)
@@ -115,11 +130,17 @@ class Bank(_Texts):
         ]
 
 
+@functools.cache
+def _shipped() -> dict[str, Any]:
+    loader = getattr(yaml, "CBaseLoader", yaml.BaseLoader)  # many times faster than the one below
+    return {key: value for file in SHIPPED for key, value in yaml.load(file.read_bytes(), loader).items()}
+
+
 def _read(file: Path) -> dict[str, Any]:
     try:
-        # This loader leaves every value as text, so that `no` and `007` stay as typed.
-        loaded = yaml.load(file.read_text(encoding="utf-8-sig"), getattr(yaml, "CBaseLoader", yaml.BaseLoader))
-    except (yaml.YAMLError, UnicodeDecodeError) as error:
+        # This loader leaves every value as text, so that `no` and `007` stay as typed, and refuses a key given twice.
+        loaded = YAML(typ="base", pure=True).load(file.read_text(encoding="utf-8-sig"))
+    except (YAMLError, UnicodeDecodeError) as error:
         raise ValueError(f"{file} is not valid YAML or JSON in UTF-8: {error}") from error
     if not isinstance(loaded, dict) or not isinstance(loaded.get("attributes"), dict):
         raise ValueError(f"{file} needs `attributes`, a mapping from each name to its values.")
@@ -129,9 +150,9 @@ def _read(file: Path) -> dict[str, Any]:
 
 def load_bank(file: str | Path | None = None) -> Bank:
     """The shipped bank, or the user's, which takes any list of wordings that it lacks from the shipped one."""
-    data = _read(SHIPPED)
+    data = dict(_shipped())
     if file is not None:
-        data |= {"held_out": [], "validation": []} | _read(Path(file))
+        data |= {"held_out": [], "validation": [], "asks": {}, "cues": {}} | _read(Path(file))
     data["attributes"] = {
         name: {"values": entry} if isinstance(entry, list) else entry for name, entry in data["attributes"].items()
     }
@@ -140,7 +161,11 @@ def load_bank(file: str | Path | None = None) -> Bank:
     except pydantic.ValidationError as error:
         first = error.errors()[0]
         raise ValueError(f"{file}: {'.'.join(map(str, first['loc'])) or 'bank'}: {first['msg']}.") from None
-    refuse_unknown([*bank.held_out, *bank.validation], bank.attributes, "attribute")
+    refuse_unknown([*bank.held_out, *bank.validation, *bank.asks, *bank.cues], bank.attributes, "attribute")
+    for name, cues in bank.cues.items():
+        refuse_unknown(cues, bank.attributes[name].values, f"value of {name}")
+        if len(cues) < 2 or not all(cues.values()):
+            raise ValueError(f"{file}: cues.{name} needs a cue for each of two or more values.")
     if not bank.names("train")[0]:
         raise ValueError(f"{file} holds out every attribute, which leaves none to train on.")
     return bank

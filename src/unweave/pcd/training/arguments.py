@@ -7,20 +7,17 @@ from unweave.core.settings import refuse_unknown, setting
 from unweave.core.training.arguments import UnweaveTrainingArguments
 from unweave.pcd.questions.tasks import TASKS
 
+EVAL_ROWS = 120
+MIX = (
+    {"hint": 3, "hidden_attribute": 6, "goal": 1.5, "instruction": 0.3, "before": 0.1}
+    | {"stated_attribute": 1, "topic": 0.3, "repeat": 0.1, "next": 0.2, "reply": 0.3}
+    | {"negation": 1.2, "other_person": 1.2, "correction": 1.2, "ruled_out": 0.7, "two_facts": 0.8}
+    | {"earlier_turn": 1, "implied": 0.5, "absent": 2.5, "yes_or_no": 0.8}
+)
 STAGES: dict[str, dict[str, Any]] = {
     "pretrain": {},
-    "recall": {
-        "window_share": 0.25,
-        "tasks": {"hint": 3, "hidden_attribute": 3, "goal": 2, "instruction": 0.5, "before": 0.5}
-        | {"stated_attribute": 2, "topic": 0.5, "repeat": 0.5},
-    },
-    "finetune": {
-        "window_share": 0.5,
-        "freeze_encoder": True,
-        "learning_rate": 3e-4,
-        "tasks": {"questions": 6, "hint": 1, "hidden_attribute": 1, "goal": 1, "instruction": 0.5, "before": 0.25}
-        | {"stated_attribute": 2, "topic": 1, "repeat": 0.25, "next": 0.25},
-    },
+    "recall": {"window_share": 0.25, "tasks": MIX},
+    "finetune": {"window_share": 0.5, "freeze_encoder": True, "learning_rate": 3e-4, "tasks": {"questions": 20} | MIX},
 }
 
 
@@ -44,6 +41,12 @@ class PCDTrainingArguments(UnweaveTrainingArguments):
         "Tokens on which a new encoder learns to imitate the write layer. Default: a quarter of the run's.",
         at_least=0,
     )
+    context_rows: int | None = setting(
+        None,
+        "Hidden words from which the context concepts are fitted, once. Default: with recall tasks, twice the "
+        "run's rows, up to 32,768.",
+        at_least=0,
+    )
     encoder_lr_scale: float = setting(0.3, "The encoder's learning rate, relative to the LoRA's.", at_least=0)
     freeze_encoder: bool = setting(False, "Train the decoder alone.")
 
@@ -53,7 +56,12 @@ class PCDTrainingArguments(UnweaveTrainingArguments):
     bank: str | None = setting(None, "Your own attribute bank, in YAML or JSON.")
     eval_questions: str | None = setting(None, "Held-out questions, or `bank`. Default: `questions`, or else the bank.")
     question_split: Literal["validation", "test"] = setting("validation", "Which of their splits to use.")
-    eval_rows: int = setting(120, "The most held-out questions in each group.", at_least=2)
+    eval_rows: int | None = setting(
+        None, f"The most held-out questions in a group. Default: {EVAL_ROWS}, or all of `eval_questions`.", at_least=2
+    )
+    probe_rows: int | None = setting(
+        None, "Rows that each linear probe is fitted on. Default: 16 times the width. 0 leaves it out.", at_least=0
+    )
 
     def __post_init__(self) -> None:
         refuse_unknown(self.tasks or (), TASKS, "task")

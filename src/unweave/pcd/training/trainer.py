@@ -11,34 +11,42 @@ import torch
 from torch import Tensor, nn
 
 from unweave.core.data.corpus import Corpus
+from unweave.core.data.record import Document
 from unweave.core.fast.speed import measuring
 from unweave.core.training.trainer import UnweaveTrainer
 from unweave.pcd.data import Batch, Example, collate, window_examples
+from unweave.pcd.decoding import make_query
 from unweave.pcd.encoder import Encoded, revival_loss
-from unweave.pcd.evaluation.metrics import question_metrics, window_metrics
-from unweave.pcd.explain import make_query
+from unweave.pcd.evaluation.metrics import probe_metrics, question_metrics, window_metrics
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.bank import load_bank
-from unweave.pcd.questions.rows import Question, load_questions
-from unweave.pcd.questions.tasks import TEXT_QUESTIONS, Tasks, question_example, task_batches
-from unweave.pcd.training.arguments import PCDTrainingArguments
+from unweave.pcd.questions.beliefs import Beliefs
+from unweave.pcd.questions.rows import Question, as_document, load_questions, unseen
+from unweave.pcd.questions.tasks import RECALL_TASKS, TEXT_QUESTIONS, Tasks, question_example, task_batches
+from unweave.pcd.training.arguments import EVAL_ROWS, PCDTrainingArguments
+from unweave.pcd.training.context import start_context
 from unweave.pcd.training.warmup import start_encoder
 
 # The default warm-up is skipped where it would be too short to help, and holds at most 1 GB of activations.
 LEAST_WARMUP_TOKENS, MOST_WARMUP_VALUES = 16_384, 2**28
+# The context map has width² numbers to fit, so by default it waits for a run with so many rows for each dimension.
+LEAST_CONTEXT_ROWS_PER_DIMENSION, MOST_CONTEXT_ROWS = 4, 32_768
 
 
-def held_out_questions(args: PCDTrainingArguments, given: Any = None) -> list[Question]:
+def held_out_questions(model: PCD, args: PCDTrainingArguments, given: Any = None) -> list[Question]:
     """Up to `eval_rows` of each group. A run that only pretrains has none."""
-    source = args.eval_questions or (args.questions if given is None else given)
+    source, split = args.eval_questions or (args.questions if given is None else given), args.question_split
     if source is None:
         return []
     if isinstance(source, str) and source == "bank":
-        return load_bank(args.bank).draw_split(args.question_split, args.eval_rows)
-    rows, groups = load_questions(source, args.question_split), defaultdict(list)
+        bank, count = load_bank(args.bank), args.eval_rows or EVAL_ROWS
+        return bank.draw_split(split, count) + Beliefs(bank, split).draw_groups(count // 2)
+    whole, groups = bool(args.eval_questions), defaultdict(list)
+    rows = unseen(load_questions(source, split, whole=whole, encoding=args.encoding), model.run)
     for row in random.Random(0).sample(rows, len(rows)):
         groups[row.group].append(row)
-    return [row for members in groups.values() for row in members[: args.eval_rows]]
+    most = args.eval_rows or (None if whole else EVAL_ROWS)
+    return [row for members in groups.values() for row in members[:most]]
 
 
 class PCDTrainer(UnweaveTrainer):
@@ -47,7 +55,7 @@ class PCDTrainer(UnweaveTrainer):
     args_class = PCDTrainingArguments
     eval_settings = (
         *("prefix_length", "middle_length", "suffix_length", "eval_windows", "per_device_eval_batch_size", "bf16"),
-        *("eval_questions", "question_split", "eval_rows", "questions", "bank"),
+        *("eval_questions", "question_split", "eval_rows", "probe_rows", "questions", "bank"),
     )
     compile_above = 4e13
     compile_blocks = True
@@ -70,18 +78,33 @@ class PCDTrainer(UnweaveTrainer):
 
     def check_data(self) -> None:
         super().check_data()
-        for row in held_out_questions(self.args, self.questions):
+        self._context_rows()
+        for row in held_out_questions(self.model, self.args, self.questions):
             make_query(self.model, row.messages, row.question, row.choices, row.span)
         next(self.batches())
 
     @functools.cached_property
+    def _given_rows(self) -> list[Question]:
+        return [] if self.questions is None else load_questions(self.questions, "train", encoding=self.args.encoding)
+
+    def trained_rows(self) -> list[Document]:
+        return [as_document(row) for row in self._given_rows]
+
+    def start_windows(self) -> int:
+        return (self.args.encoder_warmup_tokens or 0) // self.corpus.length
+
+    @functools.cached_property
     def _given_examples(self) -> list[Example]:
-        rows = [] if self.questions is None else load_questions(self.questions, "train")
-        examples = [question_example(self.model.chat, row) for row in rows]
+        rows = self._given_rows
+        examples = [question_example(self.model.chat, row, self.model.config.template_tokens) for row in rows]
         for row, example in zip(rows, examples, strict=True):
             longest = max(example.span.stop, len(example.span) + len(example.prompt) + len(example.answer))
             self.model.subject.check_length(longest, f"The row that asks {row.question!r:.60}")
         return examples
+
+    @functools.cached_property
+    def _tasks(self) -> Tasks:
+        return Tasks(self.model.chat, load_bank(self.args.bank), "train", self.model.config.template_tokens)
 
     def _examples(self, windows: Tensor) -> list[Example]:
         return window_examples(windows, self.args.middle_length, self.args.suffix_length)
@@ -103,8 +126,7 @@ class PCDTrainer(UnweaveTrainer):
         parts = args.world_size * args.gradient_accumulation_steps
         texts = self.corpus.batches(64, self.data_seed + 1) if set(args.tasks) & set(TEXT_QUESTIONS) else ()
         windows = itertools.chain.from_iterable(map(self._examples, texts))
-        tasks = Tasks(self.model.chat, load_bank(args.bank))
-        for rows in task_batches(tasks, args.tasks, self._given_examples, windows, size * parts, self.data_seed):
+        for rows in task_batches(self._tasks, args.tasks, self._given_examples, windows, size * parts, self.data_seed):
             for part in range(args.process_index, parts, args.world_size):
                 yield rows[part * size : (part + 1) * size]
 
@@ -117,11 +139,31 @@ class PCDTrainer(UnweaveTrainer):
         # What this step's batches have added: each concept's firings, then the number of tokens.
         self._activity = encoder.mean.new_zeros(len(encoder.idle_tokens) + 1)
         encoder.requires_grad_(model.config.bottleneck)
-        if not encoder.calibrated and not resuming:
-            # Every rank uses the same windows and seed, so all agree without talking.
-            windows = self.corpus.batches(32, self.data_seed)
-            start_encoder(model, windows, len(self.corpus.header), self._warmup_tokens(), self.args.bf16)
+        if not resuming:
+            self._start_concepts()
         encoder.requires_grad_(self._trains_encoder)
+
+    def _start_concepts(self) -> None:
+        """Every rank uses the same windows and seed, so all agree without talking."""
+        model, encoder, rows = self.model, self.model.encoder, self._context_rows()
+        windows = self.corpus.batches(32, self.data_seed)
+        if not encoder.calibrated:
+            start_encoder(model, windows, len(self.corpus.header), self._warmup_tokens(), self.args.bf16, rows > 0)
+        if rows:
+            start_context(model, self._tasks, torch.cat([*itertools.islice(windows, 4)]), rows, self.args.bf16)
+
+    def _context_rows(self) -> int:
+        args, config = self.args, self.model.config
+        can_start = config.context_concepts and config.template_tokens in ("before", "both")
+        if args.context_rows and not can_start:
+            raise ValueError('context_rows needs context_concepts above 0, and template_tokens "before" or "both".')
+        if not can_start or self.model.encoder.context_started:
+            return 0
+        if args.context_rows is not None:
+            return args.context_rows
+        wanted = not args.freeze_encoder and set(args.tasks or ()) & set(RECALL_TASKS)
+        rows = min(2 * int(self.corpus.windows_wanted), MOST_CONTEXT_ROWS) if wanted else 0
+        return rows if rows >= LEAST_CONTEXT_ROWS_PER_DIMENSION * self.model.subject.width else 0
 
     def _warmup_tokens(self) -> int:
         if self.args.encoder_warmup_tokens is not None:
@@ -154,6 +196,7 @@ class PCDTrainer(UnweaveTrainer):
         losses = {name: output.loss for name, output in outputs.items()}
         if self._trains_encoder:
             dead, shares = self.model.encoder.idle_tokens >= self.args.dead_after_tokens, self.loss_weights()
+            dead &= ~self.model.encoder.is_context()  # they fire at a template token, which is not counted
             revivals = [shares[name] * self._revival(outputs[name].concepts, batch[name], dead) for name in batch]
             losses |= {"revival": torch.stack(revivals).sum(), "dead_fraction": dead.float().mean()}
         return losses
@@ -166,6 +209,13 @@ class PCDTrainer(UnweaveTrainer):
         self._activity[-1] += counts.sum()
         per_token = revival_loss(concepts.alignments, dead, self.args.revival_k)
         return ((per_token * counts).sum(1) / counts.sum(1).clamp(min=1)).mean()
+
+    def finish_gradients(self) -> None:
+        """Context concepts keep their fit: a step's noise is larger than the faint signal that they read."""
+        is_context = self.model.encoder.is_context()
+        for weight in self.model.encoder.parameters():
+            if weight.grad is not None:
+                weight.grad.masked_fill_(is_context.view(-1, *[1] * (weight.ndim - 1)), 0)
 
     def finish_step(self) -> None:
         """A concept that fired on any rank, in any of the step's batches, is alive on all."""
@@ -182,8 +232,13 @@ class PCDTrainer(UnweaveTrainer):
     def held_out_metrics(
         model: PCD, args: PCDTrainingArguments, corpus: Corpus, questions: Any = None
     ) -> dict[str, Any]:
-        windows, rows = corpus.held_out(args.eval_windows), held_out_questions(args, questions)
+        windows, rows = corpus.held_out(args.eval_windows), held_out_questions(model, args, questions)
         size = args.per_device_eval_batch_size
         with measuring(model.running(), args.bf16):
-            metrics = window_metrics(model, windows, args.middle_length, args.suffix_length, size)
-            return metrics | (question_metrics(model, rows, size) if rows else {})
+            metrics: dict[str, Any] = window_metrics(model, windows, args.middle_length, args.suffix_length, size)
+            metrics |= question_metrics(model, rows, size) if rows else {}
+            if rows and args.probe_rows != 0:
+                tasks = Tasks(model.chat, load_bank(args.bank))
+                for group, accuracy in probe_metrics(model, tasks, rows, args.probe_rows).items():
+                    metrics["groups"][group]["probe"] = accuracy
+        return metrics

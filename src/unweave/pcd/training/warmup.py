@@ -21,16 +21,23 @@ CALIBRATION_TOKENS = 8192
 PASSES, BATCH, LEARNING_RATE = 8, 512, 3e-3
 # Rare tokens carry most of the meaning and little of the loss, so some of the text is swapped for random ones.
 RANDOM_TOKEN_SHARE = 0.15
+OUT_OF_REACH = 1e4  # a bias that keeps a concept out of every top k
 
 
 def start_encoder(
-    model: PCD, windows: Iterator[Int[Tensor, "batch seq"]], header: int, warmup_tokens: int, bf16: bool | None
+    model: PCD,
+    windows: Iterator[Int[Tensor, "batch seq"]],
+    header: int,
+    warmup_tokens: int,
+    bf16: bool | None,
+    spare_context: bool = False,
 ) -> None:
+    """With `spare_context`, the context concepts take no part, since they are about to be overwritten."""
     warmup_tokens = warmup_tokens if model.config.bottleneck else 0
     with measuring([model.subject], bf16):
         model.encoder.calibrate(*_collect(model, windows, header, CALIBRATION_TOKENS, 0.0))
         if warmup_tokens:
-            _fit(model.encoder, *_collect(model, windows, header, warmup_tokens, RANDOM_TOKEN_SHARE))
+            _fit(model.encoder, *_collect(model, windows, header, warmup_tokens, RANDOM_TOKEN_SHARE), spare_context)
 
 
 @torch.no_grad()
@@ -65,9 +72,11 @@ def _collect(
     return torch.cat(reads), torch.cat(writes)
 
 
-def _fit(encoder: ConceptEncoder, reads: Tensor, writes: Tensor) -> None:
+def _fit(encoder: ConceptEncoder, reads: Tensor, writes: Tensor, spare_context: bool) -> None:
     """Minimise ‖a' − x‖², in units of each dimension's deviation."""
     steps, device = math.ceil(PASSES * len(reads) / BATCH), encoder.mean.device
+    bias = encoder.bias.data[encoder.context]
+    bias -= OUT_OF_REACH * spare_context
     optimizer = torch.optim.Adam(encoder.parameters(), LEARNING_RATE, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 3 * (1 - step / steps)))
     for _ in tqdm(range(steps), "Warming up the encoder", leave=False):
@@ -79,3 +88,4 @@ def _fit(encoder: ConceptEncoder, reads: Tensor, writes: Tensor) -> None:
         schedule.step()
         optimizer.zero_grad()
         torch.clear_autocast_cache()  # it holds the weights as they were before the step
+    bias += OUT_OF_REACH * spare_context
