@@ -131,6 +131,7 @@ def test_another_encoding_is_named_and_then_read(name, encoding, tmp_path):
         ("a.csv", 'id,text\n1,"apple\n2,river\n', "a.csv: line 3: unexpected end"),
         ("a.csv", "text,Text\na,b\n", "two columns named 'text'"),
         ("a.csv", "It rained all day in May, so we stayed in.\nThen it stopped, and we did not.\n", "no row of column"),
+        ("a.csv", "It rained all day in May and June.\nYes\nThen it stopped.\n", "no row of column"),
         ("a.csv", "title,body\nOn rain,It rained\n", r"a.csv.*any of \['title', 'body'\]"),
         ("a.jsonl", lines([{"title": "On rain", "body": None}] * 200), r"any of \['title', 'body'\]"),
         ("a.jsonl", lines([{"id": "a1", "url": "a b"}] * 2), "no 'text' column"),

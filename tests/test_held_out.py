@@ -11,6 +11,7 @@ from _unweave_launcher import main
 from unweave.core.data.corpus import Corpus
 from unweave.core.data.record import TEXT_RECORD
 from unweave.core.training.arguments import DataArguments
+from unweave.pcd.questions.rows import load_questions
 from unweave.pcd.training.trainer import PCDTrainer
 
 import tiny
@@ -178,6 +179,21 @@ def test_a_recipe_does_not_skip_a_stage_whose_inputs_changed(changed, subject_fo
     write_inputs(changed)
     with pytest.raises(SystemExit, match=f"the {changed} has changed"):
         main(command.split())
+
+
+def test_eval_questions_are_used_whole_less_those_that_were_trained_on(tmp_path):
+    def questions(name, texts):
+        rows = ({"messages": text, "question": "Which?", "answer": "a", "choices": ["a", "b"]} for text in texts)
+        (tmp_path / name).write_text("\n".join(map(json.dumps, rows)))
+        return str(tmp_path / name)
+
+    texts = tiny.texts(170, 4)
+    settings = {"questions": questions("a.jsonl", texts[:20]), "tasks": {"questions": 1}, "window_share": 0.5}
+    trainer = tiny.trainer(tiny.pcd(), tmp_path, eval_questions=questions("b.jsonl", texts), max_steps=1, **settings)
+    trainer.train()
+    trainer.evaluate()
+    trained_on = len(load_questions(settings["questions"], "train"))
+    assert 0 < trained_on < 20 and trainer.model.run["metrics"]["groups"]["all"]["rows"] == 170 - trained_on
 
 
 def test_a_failed_evaluation_loses_no_training(subject_folder, tmp_path, monkeypatch):

@@ -144,11 +144,11 @@ class ChatFormat:
             return token[0] in self.special_ids and not is_typed(token)
 
         tokens: list[Token] = []
-        for _, group in itertools.groupby(self._tokens(text, as_text=False), is_control):
-            run = list(group)
+        runs = [list(run) for _, run in itertools.groupby(self._tokens(text, as_text=False), is_control)]
+        for run, next_run in itertools.zip_longest(runs, runs[1:]):
             plain = list(itertools.takewhile(lambda token: not is_typed(token), run))
             tokens += plain
             if rest := run[len(plain) :]:  # text, from a typed control token up to the template's next
-                start, end = rest[0][1][0], rest[-1][1][1]
+                start, end = rest[0][1][0], next_run[0][1][0] if next_run else len(text)
                 tokens += self._following(text[start:end], start)
         return tokens

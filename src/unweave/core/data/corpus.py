@@ -159,9 +159,11 @@ class Corpus:
             found["text_checksum"] = zlib.crc32(self.train_windows.tokens.data)
         return found | {TEXT_RECORD: pack(self._own_checksums())}
 
-    def starts_with(self, record: str) -> bool:
-        """Whether a stream still begins with the documents that an unfinished run had read of it."""
+    def fits(self, record: str) -> bool:
+        """Whether this is the text that an unfinished run recorded or, if it is a stream, begins with that."""
         expected = unpack(record)
+        if not self.is_stream:
+            return not self.is_sampled and np.array_equal(self._own_checksums(), expected)
         found = (checksum for text in self._kept() for checksum in checksums([text]))
         return np.array_equal(np.fromiter(itertools.islice(found, len(expected)), expected.dtype), expected)
 

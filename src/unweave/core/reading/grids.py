@@ -99,7 +99,8 @@ def _find_header(rows: list[Cells], columns: Collection[str]) -> Header | None:
         follows_index = len(row) == 2 and not row[0]  # pandas leaves its index unnamed
         if is_known and (len(names) >= least or follows_index):
             return Header(True, len(names) + follows_index, index)
-        if len(names) >= least and all(map(_NAME.fullmatch, names)):
+        # Below a row of text, one word is more text.
+        if len(names) >= (least if not any(map(_filled, rows[:index])) else 2) and all(map(_NAME.fullmatch, names)):
             found = found or Header(False, len(names), index)
             if len(names) > 1 and all(name.isidentifier() for name in row[1:]):  # no title looks like this
                 return Header(False, len(names), index)

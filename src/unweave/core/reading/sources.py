@@ -223,7 +223,6 @@ def open_sources(args: DataArguments, train: Any, held_out: Any) -> tuple[Source
     source = opened(())
     if held and held.identity == source.identity:
         return source, None
-    others = [Path(name) for name in args.other_inputs() if name] + (held.files if held else [])
-    others = [path.resolve() for path in others]
-    inside = {file for file in map(Path.resolve, source.files) if any(map(file.is_relative_to, others))}
+    others = {as_path(name).resolve() for name in [*args.other_inputs(), *(held.files if held else ())] if name}
+    inside = {file for file in map(Path.resolve, source.files) if not others.isdisjoint([file, *file.parents])}
     return opened(inside) if 0 < len(inside) < len(source.files) else source, held

@@ -86,8 +86,8 @@ class ReadingTrainer(SavingTrainer):
         """Refuse a checkpoint of a run with other settings or other text."""
         check_resumable(checkpoint, self._stage(), self.model, self.unrecorded_settings)
         record = read_run(checkpoint)["stages"][-1].get(TEXT_RECORD, "")
-        if self.corpus.is_stream and not self.corpus.starts_with(record):
-            raise ValueError(f"Can't resume {checkpoint}: the text that it had read of the stream has changed.")
+        if record and not self.corpus.fits(record):
+            raise ValueError(f"Can't resume {checkpoint}: the text that it had read has changed.")
 
     def check_data(self) -> None:
         """Read the training and held-out data now, so that a fault in either can't cost a finished run."""
