@@ -2,6 +2,7 @@
 # The loss weights are starting points for pythia-14m, not tuned values.
 #   unweave vpd train --config examples/spd.yaml --output_dir runs/spd
 subject: EleutherAI/pythia-14m
+split_attention: false
 num_subcomponents: neurons
 init: random
 gate: mlp
@@ -18,9 +19,18 @@ frequency_weight: 0.0
 p_start: 2.0
 p_end: 2.0
 
-muon: false
+# The paper has none of these.
+kl_budget: null
+size_weight: 0.0
+repeat_share: 0.0
+head_samples: 0
 token_clip: 0.0
 kl_knee: 0.0
+muon: false
+warmup_steps: 0
+
+sequence_length: 128
+lr_scheduler_type: cosine
 learning_rate: 1.0e-3
 max_grad_norm: 0.0
 per_device_train_batch_size: 4

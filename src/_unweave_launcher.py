@@ -15,6 +15,7 @@ COMMANDS = {
     "pcd explain": ("pcd:explain", "Ask a PCD about a text, and see its concepts."),
     "pcd audit": ("pcd:audit", "Plant secrets, and measure how often a PCD recovers them."),
     "vpd train": ("vpd:train", "Decompose a model's weight matrices."),
+    "vpd fit": ("vpd:fit", "Decompose them in closed form: dense, but quick at any size."),
     "vpd toy": ("vpd:toy", "Decompose a toy model, and score that against its known mechanisms."),
     "vpd graph": ("vpd:graph", "Draw the subcomponents behind one prediction."),
     "vpd edit": ("vpd:edit", "Remove, scale or redirect subcomponents, and export the result."),

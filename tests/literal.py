@@ -5,6 +5,7 @@ from the library, and none of its computation.
 """
 
 import copy
+import functools
 import math
 
 import torch
@@ -119,10 +120,24 @@ class LiteralVPD:
         self.subject, self.config = copy.deepcopy(subject).eval().requires_grad_(False), vpd.config
         self.weights, self.sizes = parameters(vpd.own_weights()), dict(vpd.sizes)
         self.masks, self.inputs, self.W, self.sources, self.args = {}, {}, {}, None, None
+        self.fishers, self.sparsity_scale, pieces = [], 1.0, {}
         for name in self.sizes:
-            layer = self.subject.get_submodule(name)
-            self.W[name] = layer.weight.T if isinstance(layer, Conv1D) else layer.weight
-            layer.forward = lambda x, name=name, bias=layer.bias: self.linear(name, x, bias)
+            owner, rows = vpd.place_of(name)
+            layer = self.subject.get_submodule(owner)
+            self.W[name] = (layer.weight.T if isinstance(layer, Conv1D) else layer.weight)[rows]
+            pieces.setdefault(layer, []).append((name, rows, None if layer.bias is None else layer.bias[rows]))
+        for layer, own in pieces.items():
+            layer.forward = functools.partial(self.layer_output, own)
+        self.gate_statistics = [buffer.clone() for buffer in vpd.gate.buffers()]
+
+    def layer_output(self, pieces, x):
+        outputs = [self.linear(name, x, bias) for name, _, bias in pieces]
+        if len(outputs) == 1:
+            return outputs[0]
+        y = outputs[0].new_zeros(*x.shape[:-1], sum(output.shape[-1] for output in outputs))
+        for (_, rows, _), output in zip(pieces, outputs, strict=True):
+            y[..., rows] = output
+        return y
 
     def factors(self, name):
         V, U = self.weights[f"components.{name}.V"], self.weights[f"components.{name}.U"]
@@ -131,8 +146,8 @@ class LiteralVPD:
         with torch.autocast(V.device.type, enabled=False):
             delta = self.W[name].T - V @ U
             if len(V) <= U.shape[1]:
-                return V, U + torch.linalg.pinv(V.detach()) @ delta
-            return V + delta @ torch.linalg.pinv(U.detach()), U
+                return V, U + torch.linalg.pinv(V.detach().double()).float() @ delta
+            return V + delta @ torch.linalg.pinv(U.detach().double()).float(), U
 
     def is_exact(self, name):
         return self.args.delta_weight is None and self.sizes[name] > min(self.W[name].shape)
@@ -167,14 +182,21 @@ class LiteralVPD:
 
     def gate(self, xs):
         w = {name.removeprefix("gate."): weight for name, weight in self.weights.items()}
-        if self.config.gate == "mlp":
+        if self.config.gate != "transformer":
             a = torch.cat([xs[name] @ self.factors(name)[0] for name in self.sizes], -1)
+        if self.config.gate == "size":
+            return w["slope"] * (a.square() + 1e-12).sqrt().log() + w["offset"]
+        if self.config.gate == "mlp":
             return (F.gelu(a[..., None] * w["w_in"].T + w["b_in"].T) * w["w_out"].T).sum(-1) + w["b_out"]
 
         def linear(name, x):
             return F.linear(x, w[f"{name}.weight"], w.get(f"{name}.bias"))
 
-        h = linear("read", torch.cat([rms(xs[name]) for name in self.sizes], -1))
+        if self.config.gate == "guided":
+            mean, deviation = self.gate_statistics
+            h = linear("read", (torch.cat([xs[name] for name in self.sizes], -1) - mean) / deviation)
+        else:
+            h = linear("read", torch.cat([rms(xs[name]) for name in self.sizes], -1))
         for block in (f"blocks.{i}" for i in range(self.config.gate_layers)):
             q, k, v = (
                 x.unflatten(-1, (self.config.gate_heads, -1)).transpose(1, 2)
@@ -185,6 +207,8 @@ class LiteralVPD:
             h = h + linear(f"{block}.down", F.gelu(linear(f"{block}.up", rms(h))))
         if self.config.gate == "transformer":
             return linear("write", h)
+        if self.config.gate == "guided":
+            return linear("write", rms(h)) + w["slope"] * (a.square() + 1e-12).sqrt().log()
         outputs = [(xs[n] @ self.factors(n)[0])[..., None] * self.factors(n)[1] for n in self.sizes]
         lengths = [output.detach().norm(dim=-1) for output in outputs]
         return linear("write", rms(h)) + w["direct"] * (torch.cat([s / s.mean(-1, True) for s in lengths], -1) - 2)
@@ -196,7 +220,8 @@ class LiteralVPD:
         use_delta = args.use_delta and inexact
         with torch.no_grad():
             target = self.logits(ids, {}).float().softmax(-1)
-        zs = self.gate(dict(self.inputs)).split(sizes, -1)
+        xs = dict(self.inputs)
+        zs = self.gate(xs).split(sizes, -1)
         gs = [torch.where(z < 0, 0.01 * z, z.clamp(max=1)) if args.leaky_masks else LowerLeaky.apply(z) for z in zs]
 
         def draw(length=T, rows=B):
@@ -221,15 +246,23 @@ class LiteralVPD:
         }
         if args.adversarial_weight:
             self.lr = args.adversary_lr * min(1, (step + 1) / max(1, args.adversary_warmup * args.max_steps))
+            self.shared = int(args.shared_share * args.adversary_share * B) if args.adversary == "persistent" else 0
             if args.adversary == "pgd" or self.sources is None:
                 self.sources = [r.requires_grad_() for r in draw(T if args.adversary_scope == "token" else 1)]
+                for r in self.sources:
+                    r.data[: self.shared] = r.data[: self.shared, :1].clone()
                 self.adam = torch.optim.Adam(
                     self.sources, betas=(args.adversary_beta1, args.adversary_beta2), maximize=True
                 )
             if args.adversary == "persistent":
                 kept = math.ceil(args.adversary_share * B)
-                for r, fresh in zip(self.sources, draw(self.sources[0].shape[1], B - kept), strict=True):
-                    r.data[kept:] = fresh
+                random = B - kept - min(round(args.gated_share * B), B - kept)
+                for r, fresh in zip(self.sources, draw(self.sources[0].shape[1], random), strict=True):
+                    r.data[kept:] = torch.cat([fresh, torch.zeros_like(r[kept + random :])])
+                if self.shared:
+                    restarts = torch.rand(self.shared, device=ids.device) < 0.01
+                    for r, fresh in zip(self.sources, draw(1, self.shared), strict=True):
+                        r.data[: self.shared][restarts] = fresh[restarts]
             for _ in range(args.adversary_steps):
                 self.ascend(torch.autograd.grad(kl(self.sources), self.sources, allow_unused=True), args)
             losses["adversarial"] = kl(self.sources)
@@ -241,6 +274,12 @@ class LiteralVPD:
         if args.subset_weight:
             r, k = draw(), torch.randint(1, M + 1, (B, T, 1), device=ids.device)
             losses["subset"] = kl(r, torch.rand(B, T, M, device=ids.device).argsort(-1) < k)
+        if args.size_weight:
+            losses["size"] = 0
+            for name, g, fisher in zip(self.sizes, gs, self.fishers, strict=True):
+                V, U = self.factors(name)
+                removed = ((1 - g) * (xs[name] @ V))[..., None] * U
+                losses["size"] += torch.einsum("btci,ij,btcj->", removed, fisher, removed) / (B * T)
         p = args.p_start + (args.p_end - args.p_start) * step / args.max_steps
         s = torch.cat(
             [(torch.where(z > 1, 1 + 0.01 * (z - 1), z.relu()).float() + 1e-12).pow(p).sum((0, 1)) for z in zs]
@@ -255,6 +294,8 @@ class LiteralVPD:
     @torch.no_grad()
     def ascend(self, grads, args):
         for r, grad in zip(self.sources, grads, strict=True):
+            if self.shared and grad is not None:
+                grad = torch.cat([grad[: self.shared].sum(1, True).expand(-1, r.shape[1], -1), grad[self.shared :]])
             r.grad = grad
             if args.adversary == "pgd" and grad is not None:
                 r += self.lr * grad.sign()
@@ -267,7 +308,8 @@ class LiteralVPD:
     def backward(self, ids, args, step=0, autocast=False):
         with torch.autocast(ids.device.type, torch.bfloat16, enabled=autocast):
             losses = self.losses(ids, args, step)
-        sum(getattr(args, f"{name}_weight", 1e4) * loss for name, loss in losses.items()).backward()
+        scales = dict.fromkeys(("importance", "frequency"), self.sparsity_scale)
+        sum(scales.get(n, 1) * getattr(args, f"{n}_weight", 1e4) * loss for n, loss in losses.items()).backward()
         if args.adversarial_weight and args.adversary == "persistent":
             self.ascend([None if r.grad is None else r.grad / args.adversarial_weight for r in self.sources], args)
         return losses

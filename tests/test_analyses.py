@@ -83,7 +83,7 @@ def test_a_graph_is_pruned_attacked_and_drawn():
     assert all(pruned.nodes[edge.source].position <= pruned.nodes[edge.target].position for edge in pruned.edges)
     assert all(weight.grad is None for weight in model.parameters())
     texts = [element.text or "" for element in ElementTree.fromstring(graph_svg(pruned)).iter()]
-    assert prompt in "".join(texts)
+    assert prompt in "".join(texts) and "decomposition: not measured" in texts
 
 
 def test_a_prompt_that_needs_no_subcomponent_has_a_graph_of_embeddings():
@@ -136,7 +136,7 @@ def test_a_redirection_promotes_its_token_where_the_subcomponent_fires():
     model = tiny.vpd(matrices=["1.mlp"])
     part, windows = model.components[model.find("down_proj", 5)], torch.randint(5, tiny.VOCAB, (9, 60))
     model.gate_values = lambda inputs: torch.cat(
-        [torch.zeros(*inputs[0].shape[:2], 128), -(inputs[2] @ part.V) - 0.05], -1
+        [torch.zeros(*inputs[0].shape[:2], 80), -(inputs[2] @ part.V) - 0.05], -1
     )
     effects = editing.edit_effects(model, [editing.redirect(model, "down_proj", 5, 99, windows)], windows)
     assert effects["firing"]["p_after"] > 3 * effects["firing"]["p_before"]
@@ -145,7 +145,7 @@ def test_a_redirection_promotes_its_token_where_the_subcomponent_fires():
     for call, message in (
         (lambda: editing.redirect(model, "up_proj", 5, 99, windows), "does not write to the stream"),
         (lambda: editing.remove(model, "mlp", 5), "must match one matrix"),
-        (lambda: editing.remove(model, "up_proj", 64), "0 to 63"),
+        (lambda: editing.remove(model, "up_proj", 40), "0 to 39"),
         (lambda: editing.edited_logits(model, [editing.remove(model, "up_proj", 1)] * 2, IDS), "different"),
     ):
         with pytest.raises(ValueError, match=message):

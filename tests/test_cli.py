@@ -15,7 +15,8 @@ import tiny
 
 SMALL = {
     "pcd pretrain": "--num_concepts 32 --k 4 --prefix_length 2 --middle_length 3 --suffix_length 3",
-    "vpd train": "--matrices mlp o_proj --num_subcomponents 40 --gate_width 8 --sequence_length 8 --eval_pgd_steps 40",
+    "vpd train": "--matrices mlp o_proj --num_subcomponents 40 --gate_width 8 --sequence_length 8 --eval_pgd_steps 40 "
+    "--fit_tokens 256 --calibration_tokens 32",
 }
 
 
@@ -107,7 +108,11 @@ def test_the_analyses_and_labels_of_a_decomposition(unweave, data, tmp_path, cap
 def test_quickstart(subject_folder, tmp_path, monkeypatch, capsys):
     monkeypatch.setitem(quickstart.SHARED, "subject", str(subject_folder))
     monkeypatch.setattr(quickstart, "PCD_RUN", {"max_steps": 2, "eval_windows": 4})
-    monkeypatch.setattr(quickstart, "VPD_RUN", {"max_steps": 2, "eval_windows": 1, "matrices": ["layers.1.mlp"]})
+    monkeypatch.setattr(
+        quickstart,
+        "VPD_RUN",
+        {"max_steps": 2, "eval_windows": 1, "fit_tokens": 64, "calibration_tokens": 64, "matrices": ["layers.1.mlp"]},
+    )
     monkeypatch.chdir(tmp_path)
     main(["quickstart"])
     printed = capsys.readouterr().out

@@ -59,7 +59,9 @@ def test_subject_is_unchanged_shared_and_absent_from_the_file(kind, make, tmp_pa
     assert repr(subject) == layout and all(weight.requires_grad for weight in subject.parameters())
     assert_close(subject.state_dict(), before, rtol=0, atol=0)
     assert_close(model.subject.net(IDS).logits, logits, rtol=0, atol=0)
-    frozen = {weight.data_ptr() for weight in model.parameters() if not weight.requires_grad}
+    pieces = [f".{name}.layer." for name in getattr(model, "pieces", ())]  # a split matrix's rows are copies
+    shared = [weight for name, weight in model.named_parameters() if not any(piece in name for piece in pieces)]
+    frozen = {weight.data_ptr() for weight in shared if not weight.requires_grad}
     assert frozen == {weight.data_ptr() for weight in subject.parameters()}
     saved = load_file(tmp_path / "model.safetensors")
     assert not any(torch.equal(a, b) for a in saved.values() for b in before.values())

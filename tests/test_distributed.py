@@ -39,7 +39,7 @@ def run_rank(folder):
             trainer.train(checkpoint)
             found[name, run] = trainer.model.own_weights()
         found[name, "metrics"] = trainer.evaluate()["eval_windows"]
-    found["sources"] = trainer.adversary.sources.subcomponents
+    found["sources"] = trainer.objective.adversary.sources.subcomponents
     torch.save(found, folder / f"rank-{os.environ['RANK']}.pt")
 
 

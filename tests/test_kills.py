@@ -22,7 +22,7 @@ import tiny
 STEPS = 8
 COMMANDS = {
     "pcd": "pcd pretrain --num_concepts 32 --k 4 --lora_dropout 0.1 --dead_after_tokens 20 --revival_weight 0.1",
-    "vpd": "vpd train --matrices mlp --gate_width 8 --sequence_length 8 --target_l0 5 --eval_pgd_steps 20",
+    "vpd": "vpd train --matrices mlp --gate_width 8 --sequence_length 8 --fit_tokens 256 --calibration_tokens 32",
 }
 # Children start from a process that has already imported everything, and has never computed.
 PROCESSES = multiprocessing.get_context("forkserver")

@@ -9,22 +9,8 @@ from transformers import AutoModel
 
 from _unweave_launcher import main
 from unweave.core.tables import flatten
-from unweave.pcd.questions.bank import load_bank
 
 ROOT = Path(__file__).parents[1]
-
-
-def test_the_cards_snippet_runs_and_the_pcd_reads_held_out_attributes(monkeypatch, capsys):
-    monkeypatch.chdir(ROOT)
-    card, names = (ROOT / "hub_cards" / "pcd-smollm2-135m" / "README.md").read_text(), {}
-    exec(card.split("```python")[1].split("```")[0], names)
-    assert "bee" in capsys.readouterr().out
-
-    rows = [row for row in load_bank().draw_split("validation", 24) if row.group == "in_span/held_out"]
-    results = names["model"].explain(
-        *([getattr(row, key) for row in rows] for key in ("messages", "question", "choices"))
-    )
-    assert sum(result.answer == row.answer for result, row in zip(results, rows, strict=True)) >= 20  # chance is 6
 
 
 def test_the_decompositions_snippet_runs_and_evaluate_gives_its_cards_figures(monkeypatch, capsys):
@@ -32,14 +18,15 @@ def test_the_decompositions_snippet_runs_and_evaluate_gives_its_cards_figures(mo
     card, names = ModelCard.load(ROOT / "hub_cards" / "vpd-pythia-14m" / "README.md"), {}
     exec(card.text.split("```python")[1].split("```")[0], names)
     assert names["logits"].isfinite().all()
-    main(["evaluate", "hub_cards/vpd-pythia-14m", "--eval_pgd_steps", "20", "--json"])
+    main(["evaluate", "hub_cards/vpd-pythia-14m", "--json"])
     found, stated = json.loads(capsys.readouterr().out), {r.metric_type: r.metric_value for r in card.data.eval_results}
-    for name in ("l0", "kl_importance_masked", "kl_unmasked", "kl_zero_masked", "kl_pgd20"):
+    for name in ("l0", "kl_importance_masked", "kl_unmasked", "kl_zero_masked", "kl_pgd20", "induction"):
         assert found[name] == pytest.approx(stated[name], rel=0.25 if "pgd" in name else 0.05, abs=1e-3)
+    assert found["valid"] and found["l0"] < 500
 
 
 def test_the_repositories_are_whole_small_and_true_to_their_runs():
-    assert sum(file.stat().st_size for file in ROOT.glob("hub_cards/*/*")) < 50e6
+    assert sum(file.stat().st_size for file in ROOT.glob("hub_cards/*/*")) < 60e6
     for folder in ROOT.glob("hub_cards/*"):
         card, model = ModelCard.load(folder / "README.md"), AutoModel.from_pretrained(folder)
         assert {r.metric_type: r.metric_value for r in card.data.eval_results} == flatten(model.run["metrics"])

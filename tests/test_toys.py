@@ -62,7 +62,7 @@ def test_a_cross_layer_group_counts_only_if_it_is_one_features_alone():
     assert cross_layer_share(groups, owners) == 0.25
 
 
-@pytest.mark.parametrize("gate", ["hybrid", "mlp"])
+@pytest.mark.parametrize("gate", ["guided", "mlp"])
 def test_any_module_on_vectors_is_decomposed(gate, tmp_path):
     torch.manual_seed(0)
     subject, x = nn.Sequential(nn.Linear(6, 9), nn.GELU(), nn.Linear(9, 4)), torch.randn(400, 6)
@@ -82,7 +82,7 @@ def test_any_module_on_vectors_is_decomposed(gate, tmp_path):
     assert trainer.evaluate()["eval_mse_importance_masked"] < before / 2
 
     g = model.importances(x[:5])
-    assert g["0"].shape == (5, 12)
+    assert g["0"].shape == (5, 14)
     assert_close(model.importances(x[:1])["0"], g["0"][:1])
     assert_close(model(x[:5], {name: torch.ones(size) for name, size in model.sizes.items()}).logits, subject(x[:5]))
     model.save_pretrained(tmp_path)

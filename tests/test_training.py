@@ -115,11 +115,15 @@ def test_the_fast_path_gives_the_plain_gradients(make, fast, tolerance, device, 
 
 
 def test_checkpointing_keeps_fewer_activations(make, tmp_path):
-    kept = []
+    kept, config, settings = [], {}, {}
+    if make is tiny.vpd:  # leave out what comes before the first step
+        config, settings = {"init": "exact", "gate": "hybrid"}, {"kl_budget": None, "size_weight": 0.0}
     for checkpointing in (False, True):
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
-            tiny.trainer(make(), tmp_path, max_steps=1, gradient_checkpointing=checkpointing).train()
+            tiny.trainer(
+                make(**config), tmp_path, max_steps=1, gradient_checkpointing=checkpointing, **settings
+            ).train()
         kept.append(sum(sizes))
     assert kept[1] < 0.7 * kept[0]
 
@@ -155,7 +159,7 @@ def test_a_step_never_waits_for_the_device(make, tmp_path):
 
 def test_a_loss_that_is_not_finite_stops_the_run(make, tmp_path):
     model = make()
-    [*model.own_weights().values()][-1].data.fill_(torch.nan)
+    [*model.own_weights().values()][-2].data.fill_(torch.nan)
     with pytest.raises(FloatingPointError, match="is not finite"):
         tiny.trainer(model, tmp_path, logging_steps=1).train()
 

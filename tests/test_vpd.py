@@ -8,9 +8,9 @@ from unweave.core.fast.speed import measuring
 from unweave.core.tables import flatten
 from unweave.vpd.adversary import PersistentAdversary, pgd
 from unweave.vpd.components import DecomposedLinear
-from unweave.vpd.evaluation.metrics import decomposition_metrics, verdict
-from unweave.vpd.masks import Sources, Trial, mask_between, random_subsets, uniform
-from unweave.vpd.training.exactness import centre, input_moments, restore
+from unweave.vpd.evaluation.metrics import decomposition_metrics
+from unweave.vpd.masks import GatedBatch, Sources, mask_between, random_subsets, uniform
+from unweave.vpd.training.exactness import ExactFactors
 from unweave.vpd.training.muon import MuonAdamW
 
 import tiny
@@ -25,14 +25,14 @@ def test_the_adversary_finds_a_cancellation_that_random_masks_miss():
     (part,) = model.components.values()
     part.V.copy_(torch.randn(48, 1).expand(48, 2) * 0.1)
     part.U.copy_(torch.randn(32) * torch.tensor([[0.5], [-0.5]]))
-    trial = Trial(model, IDS, use_delta=True)
-    trial.g = torch.zeros_like(trial.g)
+    batch = GatedBatch(model, IDS, use_delta=True)
+    batch.g = torch.zeros_like(batch.g)
     # With Δ held at 1, the matrix is W + (m_A − m_B)·vu.
-    masks = trial.masks
-    trial.masks = lambda sources: masks(sources._replace(deltas=torch.ones(2, 6, 1)))
+    masks = batch.masks
+    batch.masks = lambda sources: masks(sources._replace(deltas=torch.ones(2, 6, 1)))
 
     def kl(sources):
-        return float(trial.kl(*trial.masks(sources)))
+        return float(batch.kl(*batch.masks(sources)))
 
     corners = {(a, b): kl(Sources(torch.tensor([[[a, b]]]), None)) for a in (0.0, 1.0) for b in (0.0, 1.0)}
     assert corners[0, 0] == pytest.approx(0, abs=1e-6) and corners[1, 1] == pytest.approx(0, abs=1e-6)
@@ -41,8 +41,8 @@ def test_the_adversary_finds_a_cancellation_that_random_masks_miss():
     assert sum(random) / 100 < 0.25 * worst and max(random) < 0.7 * worst
 
     persistent = PersistentAdversary(Sources.uniform(model, 2, 6), betas=(0.5, 0.99))
-    persistent.search(trial, steps=30, lr=0.1)
-    for found in (pgd([trial], Sources.uniform(model, 2, 6), 20, 0.1), persistent.sources):
+    persistent.search(batch, steps=30, lr=0.1)
+    for found in (pgd([batch], Sources.uniform(model, 2, 6), 20, 0.1), persistent.sources):
         a, b = found.subcomponents.unbind(-1)
         assert ((a - b).abs() == 1).all()
         assert kl(found) > 0.8 * worst
@@ -90,8 +90,8 @@ def test_matrices_and_sizes_are_chosen_by_pattern():
     model = tiny.vpd(matrices=["layers.1.mlp", "q_proj"], num_subcomponents={"mlp": 50, "down_*": 9})
     sizes = {name.removeprefix("model.layers."): size for name, size in model.sizes.items()}
     assert sizes == {
-        "0.self_attn.q_proj": 64,
-        "1.self_attn.q_proj": 64,
+        "0.self_attn.q_proj": 40,
+        "1.self_attn.q_proj": 40,
         "1.mlp.gate_proj": 50,
         "1.mlp.up_proj": 50,
         "1.mlp.down_proj": 9,
@@ -109,7 +109,7 @@ def test_bad_names_and_shapes_are_explained():
         tiny.vpd(matrices=["c_fc"])
     with pytest.raises(ValueError, match=r"Did you mean 'model\.layers\.0\.mlp\.up_proj'"):
         tiny.vpd()(IDS, {"model.layers.0.mlp.upproj": torch.ones(48)})
-    with pytest.raises(ValueError, match=r"shape \(2, 6, 3\), which does not fit \(2, 6, 64\)"):
+    with pytest.raises(ValueError, match=r"shape \(2, 6, 3\), which does not fit \(2, 6, 40\)"):
         tiny.vpd()(IDS, {"model.layers.0.mlp.up_proj": torch.ones(2, 6, 3)})
 
 
@@ -127,6 +127,17 @@ def test_metrics_match_plain_logits_whatever_the_batch_size():
         assert found[f"ce_{name}"] == pytest.approx(expected, rel=1e-4)
     assert [row["alive"] for row in found["matrices"].values()] == [(v.mean((0, 1)) > 1e-6).sum() for v in g.values()]
     assert abs(found["kl_unmasked"]) < 1e-5 < found["kl_importance_masked"] < found["kl_pgd20"]
+
+
+@pytest.mark.parametrize("kind", ["llama", "gpt2"])
+def test_masked_passes_skip_the_blocks_before_the_first_mask(kind):
+    model, calls = tiny.vpd(tiny.subject(kind), matrices=["1.mlp"]), []
+    model.masked.blocks[0].mlp.register_forward_hook(lambda *args: calls.append(1))
+    batch = GatedBatch(model, IDS, use_delta=False)
+    states = [batch.states(model.split(batch.g), {}) for _ in range(2)]
+    assert len(calls) == 1
+    assert_close(states, 2 * [model.masked_pass(IDS, model.split(batch.g), {}, model.factors())])
+    assert len(calls) == 2
 
 
 def test_muon_matches_pytorchs():
@@ -147,15 +158,11 @@ def test_muon_matches_pytorchs():
 
 
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(3, 20))
-def test_restoring_and_centring_leave_vu_equal_to_w(d_in, d_out, spare):
+def test_restoring_leaves_vu_equal_to_w(d_in, d_out, spare):
     torch.manual_seed(spare)
     part = DecomposedLinear("w", torch.nn.Linear(d_in, d_out), min(d_in, d_out) + spare)
-    restore(part, part.W)
+    ExactFactors(part, part.W).restore()
     assert_close((part.V @ part.U).T, part.W, atol=1e-4, rtol=0)
-    x = torch.randn(200, d_in) + 3
-    centre(part, part.W, x.mean(0), x.T @ x / 200)
-    assert_close((part.V @ part.U).T, part.W, atol=2e-2 if d_in == 1 else 1e-3, rtol=0)
-    assert (x.mean(0) @ part.V[:, 1:]).abs().max() < 1e-3
 
 
 def test_default_training_keeps_delta_at_0_where_c_allows(tmp_path):
@@ -166,38 +173,18 @@ def test_default_training_keeps_delta_at_0_where_c_allows(tmp_path):
     assert all((delta.abs().max() < 1e-4) == ("gate_proj" not in name) for name, delta in model.deltas().items())
 
 
-def test_a_sink_does_not_move_the_centre():
-    model, batch = tiny.vpd(matrices=["layers.0.mlp.up_proj"]), torch.randint(5, tiny.VOCAB, (4, 200))
-    states, (x,) = model.clean_pass(batch)
-    expected, x = input_moments(model, [batch]), x.clone()
-    x[:, 0] *= 3  # the BOS token
-    x[2, 50] *= 1000
-    model.clean_pass = lambda ids: (states, [x])
-    assert_close(input_moments(model, [batch]), expected, atol=0.02, rtol=0)
-
-
 @pytest.mark.parametrize("target", [4, 25])
 def test_a_run_ends_near_the_l0_that_was_asked_for(target, tmp_path):
-    settings = {"max_steps": 300, "learning_rate": 0.01, "per_device_train_batch_size": 16, "eval_windows": 32}
+    settings = {
+        "max_steps": 100,
+        "calibration_tokens": 512,
+        "learning_rate": 0.01,
+        "per_device_train_batch_size": 16,
+        "eval_windows": 32,
+    }
     trainer = tiny.trainer(tiny.vpd(matrices=["layers.1.mlp"]), tmp_path, target_l0=target, **settings)
     trainer.train()
     assert trainer.evaluate()["eval_l0"] == pytest.approx(target, rel=0.2)
-
-
-@pytest.mark.parametrize(
-    ("change", "word"),
-    [
-        ({}, "Sparse, faithful"),
-        ({"kl_importance_masked": 9.0, "kl_pgd20": 9.5}, "Collapsed"),
-        ({"l0": 319}, "Dense"),
-        ({"kl_unmasked": 1.1}, "Unfaithful"),
-        ({"kl_pgd20": 85.0}, "Fails under attack"),
-    ],
-)
-def test_the_verdict_names_each_kind_of_failure(change, word):
-    sound = {"l0": 50, "subcomponents": 3000, "kl_importance_masked": 0.8, "kl_unmasked": 0.07, "kl_pgd20": 1.8}
-    found = verdict(sound | {"kl_zero_masked": 10.0} | change, "kl", rank=3072)
-    assert found.startswith(word) and found.count(":") == bool(change)
 
 
 def test_bfloat16_keeps_attention_with_huge_biases_accurate():

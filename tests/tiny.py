@@ -101,6 +101,7 @@ def recipe(name):
     """A recipe's config fields and training arguments, shrunk to fit a tiny subject."""
     values = read_recipe(EXAMPLES / f"{name}.yaml") | {"gate_width": 8, "gate_layers": 1}
     values |= {name: min(values[name], 3) for name in ("delta_warmup_steps", "adversary_steps") if name in values}
+    values.pop("sequence_length", None)
     values.pop("max_steps", None), values.pop("per_device_train_batch_size", None)
     return pick(values, unweave.VPDConfig), pick(values, unweave.VPDTrainingArguments)
 
@@ -108,7 +109,8 @@ def recipe(name):
 def trainer(model, folder, data=None, callbacks=None, **settings):
     shared = {"max_steps": 3, "per_device_train_batch_size": 4, "eval_windows": 8, "save_strategy": "no"}
     if isinstance(model, unweave.VPDDecomposition):
-        trainer_class, sizes = unweave.VPDTrainer, {"sequence_length": 8, "eval_pgd_steps": 20}
+        trainer_class, sizes = unweave.VPDTrainer, {"sequence_length": 8, "fit_tokens": 256, "calibration_tokens": 32}
+        sizes["attack_budget"] = None  # test_vpd_validity.py has the runs that attack
     else:
         trainer_class, sizes = (unweave.PCDTrainer, {"prefix_length": 3, "middle_length": 4, "suffix_length": 5})
     args = trainer_class.args_class(output_dir=str(folder), disable_tqdm=True, **shared | sizes | settings)
@@ -143,6 +145,7 @@ def assert_alike(found, expected, tolerance=1e-4):
 
 # With `fixed_sources`, these make a VPD step depend on its rows alone, however they are batched.
 UNRANDOM = {"subset_weight": 0.0, "stochastic_weight": 1.0, "adversary": "pgd", "adversary_steps": 2, "muon": False}
+UNRANDOM |= {"frequency_weight": 3e-4}
 
 
 def fixed_sources(cls, model, rows, tokens, generator=None):

@@ -36,6 +36,7 @@ class DecomposeTab:
             "The subject's weights are split into rank-one **subcomponents**, and each token needs only a few. "
             "See which, remove some, and draw how they lead to the next token."
         )
+        gr.HTML(self._validity(), elem_id="validity")
         visit = gr.State(Visit())
         with gr.Row(equal_height=True):
             text = textbox("Text", EXAMPLES[0], scale=5)
@@ -50,6 +51,9 @@ class DecomposeTab:
         tokens.click(self.pick_token, visit, [*shown, graph], **QUIET)
         parts.click(self.switch, visit, shown, **QUIET)
         draw.click(self.draw, visit, graph, **QUIET)
+
+    def _validity(self) -> str:
+        return tag("p", tag("strong", "This decomposition, on held-out text. "), self.model.validity["validity"])
 
     def decompose(self, text: str) -> tuple[object, ...]:
         with explained():

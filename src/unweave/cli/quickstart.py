@@ -21,14 +21,7 @@ TEXT = "The patients were treated with the new drug for six weeks, and"
 MESSAGE, QUESTION = "Can you help me fix my bicycle?", "What is the topic?"
 SHARED = {"subject": "EleutherAI/pythia-14m", "sample_tokens": 130_000, "save_strategy": "no", "logging_steps": 100}
 PCD_RUN = {"max_steps": 400}
-VPD_RUN = {
-    "max_steps": 300,
-    "matrices": ["layers.3.mlp"],
-    "per_device_train_batch_size": 4,
-    "eval_windows": 8,
-    "eval_pgd_steps": 20,
-    "target_l0": 20,
-}
+VPD_RUN = {"matrices": ["layers.3.mlp"], "max_steps": 200}
 
 
 def quickstart(parser: Parser) -> Report:

@@ -13,6 +13,7 @@ from unweave.cli.checkpoints import trained_arguments
 from unweave.cli.options import Parser, new_file, pick
 from unweave.cli.report import Report
 from unweave.core.checkpoint.storage import saved_config
+from unweave.core.data.corpus import Corpus
 from unweave.core.tables import visible
 from unweave.core.training.arguments import DataArguments
 from unweave.vpd import editing
@@ -25,10 +26,18 @@ from unweave.vpd.toys import recovery
 from unweave.vpd.toys.models import ToyConfig, train_toy
 from unweave.vpd.training.trainer import VPDTrainer
 
+LOCAL_FIT = {"gate": "size", "max_steps": 0}
+
 
 def train(parser: Parser) -> Report:
     training.add_training_fields(parser, VPDDecomposition, VPDTrainer)
     return Report(training.train(VPDDecomposition, VPDTrainer, parser.values()))
+
+
+def fit(parser: Parser) -> Report:
+    parser.epilog = f"This is `unweave vpd train` with these defaults: {LOCAL_FIT}"
+    training.add_training_fields(parser, VPDDecomposition, VPDTrainer)
+    return Report(training.train(VPDDecomposition, VPDTrainer, LOCAL_FIT | parser.values()))
 
 
 def toy(parser: Parser) -> Report:
@@ -74,6 +83,8 @@ def _corpus(model: VPDDecomposition, values: dict[str, Any]) -> tuple[Any, int]:
     if values["tokens"] < 1:
         raise ValueError(f"--tokens must be at least 1, not {values['tokens']}.")
     corpus = VPDTrainer.make_corpus(model, trained_arguments(model, values))
+    if isinstance(corpus, Corpus):
+        print(corpus.describe())
     corpus.windows_wanted = math.ceil(values["tokens"] / corpus.length)
     return corpus, corpus.windows_wanted
 
@@ -96,6 +107,7 @@ def graph(parser: Parser) -> Report:
 
     summary = {"token": repr(found.token)} | {f"p_{name}": p for name, p in found.probabilities.items()}
     summary |= {"candidates": found.candidates, "kept": len(found.nodes) - len(found.tokens) - 1}
+    summary["decomposition"] = found.validity
     direct = {
         f"{node.site} #{node.unit}": {"at": repr(found.tokens[node.position]), "edge": edge.weight}
         | {"label": visible(node.label or "")}
@@ -128,7 +140,7 @@ def edit(parser: Parser) -> Report:
         else editing.scale(model, matrix, unit, float(value or 0))
         for kind, matrix, unit, value in wanted
     ]
-    result: dict[str, Any] = {"where": editing.edit_effects(model, edits, corpus.held_out(rows))}
+    result: dict[str, Any] = model.validity | {"where": editing.edit_effects(model, edits, corpus.held_out(rows))}
     if folder:
         editing.export_edited(model, edits, folder, values["overwrite"])
         result["output_dir"] = folder

@@ -48,7 +48,10 @@ class Edge:
 
 @dataclass
 class Graph:
-    """`probabilities` are those of `token`: from the subject, from the graph's nodes alone, and under attack."""
+    """`probabilities` are those of `token`: from the subject, from the graph's nodes alone, and under attack.
+
+    `valid`, `robust` and `validity` are the decomposition's: a graph is no sounder than that.
+    """
 
     tokens: list[str]
     token: str
@@ -56,6 +59,9 @@ class Graph:
     candidates: int
     nodes: list[Node]
     edges: list[Edge]
+    valid: bool | None = None
+    robust: bool | None = None
+    validity: str = ""
 
 
 class _Prediction(NamedTuple):
@@ -133,7 +139,7 @@ def attribution_graph(
     strongest = weights.abs().topk(min(edges_per_node, len(nodes)), dim=1).indices.tolist()
     edges = [Edge(s, t, float(weights[t, s])) for t, sources in enumerate(strongest) for s in sources if weights[t, s]]
     *tokens, predicted = model.chat.pieces([*ids[0].tolist(), token])
-    return Graph(tokens, predicted, probabilities, len(g), nodes, edges)
+    return Graph(tokens, predicted, probabilities, len(g), nodes, edges, **model.validity)
 
 
 def _prune(predict: _Prediction, z: Tensor, sparsity: float, steps: int, generator: torch.Generator) -> Tensor:

@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 from unweave.core.fast.speed import fusible
 
 Side = Literal["input", "output"]
+PIECES = (".q", ".k", ".v")  # how the names of a split attention matrix end
 
 # What each matrix computes in the current pass. One that is not listed is the subject's own.
 OVERRIDES: ContextVar[Mapping[str, Callable[[Tensor], Tensor]]] = ContextVar("overrides")
@@ -20,6 +21,11 @@ OVERRIDES: ContextVar[Mapping[str, Callable[[Tensor], Tensor]]] = ContextVar("ov
 
 def weight_of(layer: nn.Module) -> Float[Tensor, "d_out d_in"]:
     return layer.weight.T if isinstance(layer, Conv1D) else layer.get_parameter("weight")
+
+
+def relative_size(delta: Tensor, W: Tensor) -> Tensor:
+    """‖Δ‖² / ‖W‖², which does not depend on the scale of the subject's weights."""
+    return delta.square().sum() / W.float().square().sum().clamp(min=1e-12)
 
 
 @torch.no_grad()
@@ -56,7 +62,7 @@ class _ClipTokens(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, y: Tensor, limit: float) -> Tensor:
         ctx.limit = limit
-        return y.view_as(y)
+        return y.clone()  # some subjects change it in place
 
     @staticmethod
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
@@ -128,7 +134,8 @@ def unit_sides(layers: Mapping[str, nn.Module], width: int) -> dict[str, Side]:
     slows training: the start is exact on either side.
     """
     shapes = {name: tuple(weight_of(layer).shape) for name, layer in layers.items()}
-    last_square = {name.rpartition(".")[0]: name for name, shape in shapes.items() if shape == (width, width)}
+    squares = [name for name, shape in shapes.items() if shape == (width, width) and not name.endswith(PIECES)]
+    last_square = {name.rpartition(".")[0]: name for name in squares}
     return {
         name: "input" if d_out == width and (d_in != width or name in last_square.values()) else "output"
         for name, (d_out, d_in) in shapes.items()

@@ -9,11 +9,10 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
-from transformers.pytorch_utils import Conv1D
 
 from unweave.core.checkpoint.storage import read_json
 from unweave.core.fast.speed import holding
-from unweave.vpd.components import OVERRIDES, unit_sides
+from unweave.vpd.components import OVERRIDES, unit_sides, weight_of
 from unweave.vpd.modeling import VPDDecomposition
 
 NEARBY = 20  # tokens on either side of a firing
@@ -46,7 +45,7 @@ def redirect(
     """
     matrix, token, subject = model.find(matrix, unit), model.token_id(token), model.subject
     part, E = model.components[matrix], subject.head.layer.weight
-    if unit_sides(subject.matrices(), subject.width)[matrix] != "input" or E.shape[1] != subject.width:
+    if unit_sides(subject.matrices(), subject.width).get(matrix) != "input" or E.shape[1] != subject.width:
         raise ValueError(f"{matrix} does not write to the stream that the head reads, so it can't be redirected.")
     activations, lengths = [], []
     for ids in windows.split(BATCH):
@@ -122,9 +121,10 @@ def export_edited(model: VPDDecomposition, edits: Sequence[Edit], folder: str | 
         raise FileExistsError(f"{folder} already holds a model.")
     edited = model.subject.twin().net
     for name, (V, change) in _changes(model, edits).items():
-        layer = edited.get_submodule(name)
-        update = V @ change if isinstance(layer, Conv1D) else (V @ change).T
-        layer.weight = nn.Parameter((layer.weight + update).to(layer.weight), requires_grad=False)
+        owner, rows = model.place_of(name)
+        layer = edited.get_submodule(owner)
+        layer.weight = nn.Parameter(layer.weight.clone(), requires_grad=False)
+        weight_of(layer)[rows] += (V @ change).T.to(layer.weight)
     edited.save_pretrained(folder)
     if model.tokenizer:
         model.tokenizer.save_pretrained(folder)

@@ -11,9 +11,14 @@ from torch.nn import functional as F
 from unweave.core.fast.attention import attention
 from unweave.core.fast.speed import compute_dtype, fusible, recomputed
 from unweave.vpd.components import DecomposedLinear
+from unweave.vpd.configuration import VPDConfig
+
+Parts = Sequence[DecomposedLinear]
 
 LEAK = 0.01
 ROPE_BASE = 10_000
+# dz / d log|a| at the start. A gate that is trained needs a wide ramp for its gradients, and a steep one is sparser.
+GUIDED_SLOPE, SIZE_SLOPE = 0.5, 2.0
 
 
 class _Importance(torch.autograd.Function):
@@ -51,7 +56,18 @@ def _scalar_mlps(a: Tensor, w_in: Tensor, b_in: Tensor, w_out: Tensor, b_out: Te
     return z
 
 
-class MLPGate(nn.Module):
+class Gate(nn.Module):
+    """Maps the matrices' inputs, their `DecomposedLinear`s, a padding mask, and a = xV if it reads that, to z."""
+
+    reads_activations = False
+
+    @property
+    def bias(self) -> Float[Tensor, " total"]:
+        """The parameter that is added to z last. Lowering it raises the threshold."""
+        raise NotImplementedError
+
+
+class MLPGate(Gate):
     """z_c = MLP_c(a_c): each subcomponent has a one-layer MLP on its own inner activation a = xV."""
 
     def __init__(self, sizes: Sequence[int], width: int) -> None:
@@ -62,7 +78,11 @@ class MLPGate(nn.Module):
         self.w_out = nn.Parameter(torch.randn(width, total) * width**-0.5)
         self.b_out = nn.Parameter(torch.zeros(total))
 
-    def forward(self, inputs: Sequence[Tensor], parts: Sequence[DecomposedLinear], mask: Tensor | None) -> Tensor:
+    @property
+    def bias(self) -> Tensor:
+        return self.b_out
+
+    def forward(self, inputs: Sequence[Tensor], parts: Parts, mask: Tensor | None, a: Tensor | None) -> Tensor:
         dtype, device = compute_dtype(self.w_in), self.w_in.device
         weights = [w.to(dtype).split(self.sizes, -1) for w in (self.w_in, self.b_in, self.w_out, self.b_out)]
         rows = zip(inputs, (part.V for part in parts), *weights, strict=True)
@@ -98,7 +118,7 @@ class _Block(nn.Module):
         return x + self.down(F.gelu(self.up(_rms(x))))
 
 
-class TransformerGate(nn.Module):
+class TransformerGate(Gate):
     """One transformer reads every matrix's normalised input and predicts every z."""
 
     def __init__(self, d_in: int, total: int, width: int, layers: int, heads: int, causal: bool) -> None:
@@ -108,13 +128,15 @@ class TransformerGate(nn.Module):
         self.blocks = nn.ModuleList(_Block(width, heads) for _ in range(layers))
         self.write = nn.Linear(width, total)
 
-    def forward(self, inputs: Sequence[Tensor], parts: Sequence[DecomposedLinear], mask: Tensor | None) -> Tensor:
+    @property
+    def bias(self) -> Tensor:
+        return self.write.bias
+
+    def forward(self, inputs: Sequence[Tensor], parts: Parts, mask: Tensor | None, a: Tensor | None) -> Tensor:
         return self.write(self.states(inputs, mask))
 
     def states(self, inputs: Sequence[Tensor], mask: Tensor | None) -> Float[Tensor, "batch seq width"]:
-        weight = self.read.weight
-        x = self.read(torch.cat([_rms(x.float()).to(weight.device, compute_dtype(weight)) for x in inputs], -1))
-        x, visible = x.float(), None
+        x, visible = self.read(self.normalized(inputs)).float(), None
         if mask is not None:
             itself = torch.eye(x.shape[1], dtype=torch.bool, device=x.device)
             visible = mask.to(x.device).bool()[:, None, None] | itself
@@ -122,6 +144,78 @@ class TransformerGate(nn.Module):
         for block in self.blocks:
             x = block(x, visible, self.causal and visible is None)
         return x
+
+    def normalized(self, inputs: Sequence[Tensor]) -> Float[Tensor, "batch seq d_in"]:
+        weight = self.read.weight
+        return torch.cat([_rms(x.float()).to(weight.device, compute_dtype(weight)) for x in inputs], -1)
+
+
+@fusible
+def _size_ramp(a: Float[Tensor, "batch seq total"], slope: Tensor, offset: Tensor) -> Tensor:
+    """slope·log|a| + offset."""
+    return (slope / 2 * (a.float().square() + 1e-12).log() + offset).to(a.dtype)
+
+
+class _ReadsSizes(Gate):
+    reads_activations = True
+    slope: nn.Parameter
+
+    @torch.no_grad()
+    def turn_on_above(self, scales: Sequence[Tensor]) -> None:
+        """Start each subcomponent on where |a| times its scale passes 1."""
+        self.bias.copy_(self.slope * torch.cat([scale.to(self.slope) for scale in scales]).log())
+
+
+class SizeGate(_ReadsSizes):
+    """z_c = w_c·log|a_c| + b_c: a subcomponent is on where it is large. It has two parameters for each."""
+
+    def __init__(self, total: int) -> None:
+        super().__init__()
+        self.slope = nn.Parameter(torch.full((total,), SIZE_SLOPE))
+        self.offset = nn.Parameter(torch.ones(total))
+
+    @property
+    def bias(self) -> Tensor:
+        return self.offset
+
+    def forward(self, inputs: Sequence[Tensor], parts: Parts, mask: Tensor | None, a: Tensor | None) -> Tensor:
+        assert a is not None
+        return _size_ramp(a, self.slope, self.offset)
+
+
+@fusible
+def _standardized(x: Tensor, mean: Tensor, deviation: Tensor) -> Tensor:
+    return ((x.float() - mean) / deviation).to(x.dtype)
+
+
+class GuidedGate(TransformerGate, _ReadsSizes):
+    """`SizeGate` plus a transformer that starts at 0, and learns where a large part is idle or a small one matters."""
+
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, d_in: int, total: int, width: int, layers: int, heads: int, causal: bool) -> None:
+        super().__init__(d_in, total, width, layers, heads, causal)
+        self.slope = nn.Parameter(torch.full((total,), GUIDED_SLOPE))
+        self.register_buffer("mean", torch.zeros(d_in))
+        self.register_buffer("deviation", torch.ones(d_in))
+        self.write.weight.data.zero_()
+        self.write.bias.data.fill_(1.0)
+
+    @torch.no_grad()
+    def standardize(self, means: Sequence[Tensor], variances: Sequence[Tensor]) -> None:
+        """Fix the statistics of each matrix's input."""
+        deviations = [variance.clamp(min=1e-12).sqrt().to(self.mean) for variance in variances]
+        self.mean.copy_(torch.cat([mean.to(self.mean) for mean in means]))
+        self.deviation.copy_(torch.cat([deviation + 0.1 * deviation.mean() for deviation in deviations]))
+
+    def normalized(self, inputs: Sequence[Tensor]) -> Tensor:
+        joined = torch.cat([x.to(self.mean.device, compute_dtype(self.mean)) for x in inputs], -1)
+        return _standardized(joined, self.mean, self.deviation)
+
+    def forward(self, inputs: Sequence[Tensor], parts: Parts, mask: Tensor | None, a: Tensor | None) -> Tensor:
+        assert a is not None
+        return _size_ramp(a, self.slope, self.write(_rms(self.states(inputs, mask))))
 
 
 @fusible
@@ -144,7 +238,28 @@ class HybridGate(TransformerGate):
         self.write.weight.data *= 0.1
         self.write.bias.data.fill_(0.1)
 
-    def forward(self, inputs: Sequence[Tensor], parts: Sequence[DecomposedLinear], mask: Tensor | None) -> Tensor:
+    def forward(self, inputs: Sequence[Tensor], parts: Parts, mask: Tensor | None, a: Tensor | None) -> Tensor:
         z = self.write(_rms(self.states(inputs, mask)))
         sizes = [_relative_size(x, p.V.detach(), p.U.detach()).to(z) for x, p in zip(inputs, parts, strict=True)]
         return torch.addcmul(z, self.direct.to(z), torch.cat(sizes, -1) - 2)
+
+
+def make_gate(config: VPDConfig, d_in: int, sizes: Sequence[int]) -> Gate:
+    if config.gate == "size":
+        return SizeGate(sum(sizes))
+    assert config.gate_width is not None
+    if config.gate == "mlp":
+        return MLPGate(sizes, config.gate_width)
+    kind = {"guided": GuidedGate, "transformer": TransformerGate, "hybrid": HybridGate}[config.gate]
+    assert config.gate_heads is not None
+    return kind(d_in, sum(sizes), config.gate_width, config.gate_layers, config.gate_heads, config.gate_causal)
+
+
+def gate_parameters(config: VPDConfig, d_in: int, total: int) -> int:
+    """A lower bound, for before the gate is made."""
+    if config.gate == "size":
+        return 2 * total
+    assert config.gate_width is not None
+    if config.gate == "mlp":
+        return 3 * config.gate_width * total
+    return config.gate_width * (d_in + total + 12 * config.gate_layers * config.gate_width)

@@ -1,6 +1,7 @@
 """Masks, and the KL divergence that each one causes on a batch."""
 
 import copy
+import functools
 import math
 from typing import NamedTuple, Self
 
@@ -11,6 +12,7 @@ from torch import Tensor
 from unweave.core.fast.speed import fusible
 from unweave.vpd.gates import importance
 from unweave.vpd.modeling import Masks, VPDDecomposition
+from unweave.vpd.replay import Outputs, replaying
 
 
 def uniform(*shape: int, device: torch.device, generator: torch.Generator | None = None) -> Tensor:
@@ -42,6 +44,12 @@ def mask_between(g: Tensor, r: Tensor) -> Tensor:
     return torch.addcmul(g, 1 - g, r.to(g.dtype))
 
 
+@fusible
+def count_active(g: Float[Tensor, "batch seq total"]) -> Float[Tensor, ""]:
+    """L0: how many subcomponents have g > 0, a mean over tokens."""
+    return (g > 0).sum(-1, dtype=torch.float32).mean()
+
+
 def random_subsets(model: VPDDecomposition, rows: int, tokens: int) -> Bool[Tensor, "batch seq matrices"]:
     """For each token, k uniform from 1 to the number of matrices, then k matrices at random."""
     count, device = len(model.sizes), model.subject.device
@@ -49,7 +57,7 @@ def random_subsets(model: VPDDecomposition, rows: int, tokens: int) -> Bool[Tens
     return torch.rand(rows, tokens, count, device=device).argsort(-1) < k
 
 
-class Trial:
+class GatedBatch:
     """One batch, with what all its masked passes share: the subject's side of the KL, g, and U and V."""
 
     def __init__(
@@ -60,15 +68,30 @@ class Trial:
         leaky: bool = False,
         token_clip: float = 0.0,
         knee: float = 0.0,
+        head_samples: int = 0,
     ) -> None:
-        self.model, self.input_ids, self.use_delta, self.token_clip = model, input_ids, use_delta, token_clip
-        self.knee = knee
-        states, inputs = model.clean_pass(input_ids)
-        self.clean_states = states
-        self.target = model.subject.head.target(states)
-        self.z = model.gate_values(inputs)
+        self.model, self.input_ids = model, input_ids
+        self.use_delta, self.token_clip, self.knee = use_delta, token_clip, knee
+        self.early_outputs: Outputs = {}
+        with replaying(self.early_outputs):
+            self.clean_states, self.inputs = model.clean_pass(input_ids)
+        self.head = model.subject.head.sampled(self.clean_states, input_ids, head_samples)
+        self.target = self.head.target(self.clean_states)
+        self.z = model.gate_values(self.inputs, activations=self.activations if model.gate.reads_activations else None)
         self.g = importance(self.z, leaky)
         self.factors = model.factors()
+
+    @functools.cached_property
+    def activations(self) -> Float[Tensor, "batch seq total"]:
+        return self.model.inner_activations(self.inputs)
+
+    def release_inputs(self) -> None:
+        """Drop what only the gate and the size loss read."""
+        self.inputs = []
+        vars(self).pop("activations", None)
+
+    def __len__(self) -> int:
+        return len(self.input_ids)
 
     def detached(self) -> Self:
         """For an adversary's search, which needs no gradients of weights."""
@@ -86,17 +109,18 @@ class Trial:
             deltas = torch.where(subset, 0 if deltas is None else deltas, 1)
         return masks, {} if deltas is None else dict(zip(masks, deltas.unbind(-1), strict=True))
 
-    def l0(self) -> Float[Tensor, ""]:
-        """How many subcomponents have g > 0, a mean over tokens."""
-        return self.g.detach().sign().relu_().float().sum(-1).mean()
-
     def states(self, masks: Masks, delta_masks: Masks) -> Float[Tensor, "batch seq width"]:
-        return self.model.masked_pass(self.input_ids, masks, delta_masks, self.factors, token_clip=self.token_clip)
+        with replaying(self.early_outputs):
+            return self.model.masked_pass(self.input_ids, masks, delta_masks, self.factors, token_clip=self.token_clip)
+
+    def token_kl(self, masks: Masks, delta_masks: Masks) -> Float[Tensor, "batch seq"]:
+        """KL(subject ‖ masked). For a subject that outputs vectors, the mean squared error."""
+        return self.head.divergence(self.target, self.states(masks, delta_masks))
+
+    def softened(self, kl: Tensor) -> Tensor:
+        """c·log(1 + KL / c) with a knee c, so that the few tokens that an attack wrecks don't take over a step."""
+        return self.knee * (kl.clamp(min=0) / self.knee).log1p() if self.knee else kl
 
     def kl(self, masks: Masks, delta_masks: Masks) -> Float[Tensor, ""]:
-        """KL(subject ‖ masked), a mean over tokens. For a subject that outputs vectors, the mean squared error.
-
-        With a knee c it is c·log(1 + KL / c), so that the few tokens that an attack wrecks don't take over a step.
-        """
-        kl = self.model.subject.head.divergence(self.target, self.states(masks, delta_masks))
-        return (self.knee * (kl.clamp(min=0) / self.knee).log1p() if self.knee else kl).mean()
+        """The mean over tokens, softened if there is a knee."""
+        return self.softened(self.token_kl(masks, delta_masks)).mean()

@@ -27,7 +27,10 @@ from unweave.vpd.components import (
 )
 from unweave.vpd.configuration import VPDConfig
 from unweave.vpd.evaluation import plots
-from unweave.vpd.gates import HybridGate, MLPGate, TransformerGate, importance
+from unweave.vpd.evaluation.validity import recorded_verdict
+from unweave.vpd.fused import split_fused
+from unweave.vpd.gates import gate_parameters, importance, make_gate
+from unweave.vpd.replay import allow_replay
 from unweave.vpd.vectors import VectorSubject
 
 Masks = Mapping[str, Tensor]
@@ -44,7 +47,7 @@ class VPDDecomposition(UnweaveModel):
     card_title = "A parameter decomposition"
     card_legend = (
         "`l0` counts the subcomponents that a token needs. Each KL is from the subject: with only those, with all, "
-        "with none (the control), and under a 20-step attack on the rest."
+        "with none (the control), without one unimportant subcomponent, and under a 20-step attack on the rest."
     )
     card_limits = (
         "It is for research on how the subject's weights compute. With only its important subcomponents the subject "
@@ -63,48 +66,34 @@ class VPDDecomposition(UnweaveModel):
     ) -> None:
         super().__init__(config, subject, tokenizer)
         self.masked = self.subject.twin()
+        splits = config.split_attention and not isinstance(self.subject, VectorSubject)
+        self.pieces = split_fused(self.masked, config.matrices) if splits else {}
         layers = self.masked.matrices(config.matrices)
         if odd := [name for name, layer in layers.items() if not is_plain(layer)]:
             raise UnsupportedSubjectError(subject, f"{odd[0]} is quantised or otherwise not a plain matrix")
-        sides = unit_sides(self.masked.matrices(), self.subject.width)
+        sides = unit_sides(self.masked.matrices(), self.subject.hidden_size)
         shapes = {name: weight_of(layer).shape for name, layer in layers.items()}
-        if config.num_subcomponents == "neurons":
-            self.sizes = {name: shape[sides[name] == "input"] for name, shape in shapes.items()}
-        else:
-            self.sizes = _sizes(config.num_subcomponents, {name: 2 * min(shape) for name, shape in shapes.items()})
+        self.sizes = config.sizes(shapes, sides)
         config.matrices, config.num_subcomponents = list(layers), dict(self.sizes)
         config.fit_gate(sum(self.sizes.values()))
 
-        reserve(self._count_parameters(layers), "Lower num_subcomponents or gate_width, or choose fewer matrices.")
+        d_in = sum(shape[1] for shape in shapes.values())
+        factors = sum(sum(shapes[name]) * size for name, size in self.sizes.items())
+        parameters = factors + gate_parameters(config, d_in, sum(self.sizes.values()))
+        reserve(parameters, "Lower num_subcomponents or gate_width, or choose fewer matrices.")
         self.components = {name: DecomposedLinear(name, layers[name], size) for name, size in self.sizes.items()}
         for name, component in self.components.items():
             self.masked.net.set_submodule(name, component)
             if config.init != "random" and STORED.get() is None:
                 component.start_exact(sides[name])
-        self.gate = self._make_gate().to(self.subject.device)
+        self.gate = make_gate(config, d_in, list(self.sizes.values())).to(self.subject.device)
         self._check_matrices_are_called()
+        allow_replay(self.masked, self.components.values())
 
     @staticmethod
     def freeze(model: Any) -> Frozen:
         reads_tokens = isinstance(model, PreTrainedModel) and model.main_input_name != "vectors"
         return UnweaveModel.freeze(model) if reads_tokens else VectorSubject(model)
-
-    def _count_parameters(self, layers: Mapping[str, nn.Module]) -> int:
-        """Those of U, V and the gate's matrices, before any is made."""
-        config, total = self.config, sum(self.sizes.values())
-        factors = sum(sum(weight_of(layers[name]).shape) * size for name, size in self.sizes.items())
-        if config.gate == "mlp":
-            return factors + 3 * config.gate_width * total
-        d_in = sum(weight_of(layer).shape[1] for layer in layers.values())
-        return factors + config.gate_width * (d_in + total + 12 * config.gate_layers * config.gate_width)
-
-    def _make_gate(self) -> nn.Module:
-        config, sizes = self.config, list(self.sizes.values())
-        if config.gate == "mlp":
-            return MLPGate(sizes, config.gate_width)
-        d_in = sum(len(component.V) for component in self.components.values())
-        shape = config.gate_width, config.gate_layers, config.gate_heads, config.gate_causal
-        return (HybridGate if config.gate == "hybrid" else TransformerGate)(d_in, sum(sizes), *shape)
 
     @torch.no_grad()
     def _check_matrices_are_called(self) -> None:
@@ -125,6 +114,14 @@ class VPDDecomposition(UnweaveModel):
     @property
     def header(self) -> list[int]:
         return self.chat.bos if self.tokenizer else []
+
+    @property
+    def validity(self) -> dict[str, Any]:
+        """`valid`, `robust` and, in words, `validity`: from the held-out figures that the checkpoint records."""
+        return recorded_verdict(self.run.get("metrics", {}))
+
+    def card_verdict(self, metrics: dict[str, Any]) -> str:
+        return str(metrics.get("verdict", ""))
 
     def draw_metrics(self, metrics: dict[str, Any], file: Path) -> bool:
         if "matrices" in metrics:
@@ -167,7 +164,15 @@ class VPDDecomposition(UnweaveModel):
 
     def weights(self) -> dict[str, Float[Tensor, "d_out d_in"]]:
         """The subject's own matrices, which the fast path never rounds."""
-        return {name: weight_of(self.subject.net.get_submodule(name)) for name in self.components}
+        places = {name: self.place_of(name) for name in self.components}
+        return {name: weight_of(self.subject.net.get_submodule(layer))[rows] for name, (layer, rows) in places.items()}
+
+    def place_of(self, name: str) -> tuple[str, Tensor | slice]:
+        """The subject's layer that holds a decomposed matrix, and its output rows there."""
+        return self.pieces.get(name, (name, slice(None)))
+
+    def factor_parameters(self) -> list[nn.Parameter]:
+        return [factor for part in self.components.values() for factor in (part.V, part.U)]
 
     def deltas(self) -> dict[str, Float[Tensor, "d_out d_in"]]:
         """Δ = W − (VU)ᵀ in float32."""
@@ -199,12 +204,20 @@ class VPDDecomposition(UnweaveModel):
             states = self.masked(input_ids, attention_mask)
         return states, [inputs[name] for name in self.components]
 
+    def inner_activations(self, inputs: list[Tensor]) -> Float[Tensor, "batch seq total"]:
+        """a = xV."""
+        pairs = zip(inputs, self.components.values(), strict=True)
+        return torch.cat([(x.to(part.V.dtype) @ part.V).to(self.gate.bias.device) for x, part in pairs], -1)
+
     def gate_values(
-        self, inputs: list[Tensor], attention_mask: Tensor | None = None
+        self, inputs: list[Tensor], attention_mask: Tensor | None = None, activations: Tensor | None = None
     ) -> Float[Tensor, "batch seq total"]:
+        """z. A caller that has the `inner_activations` already can pass them."""
         if inputs[0].dim() == 2:  # vectors: each is a sequence of one
             return self.gate_values([x[:, None] for x in inputs])[:, 0]
-        return self.gate(inputs, list(self.components.values()), attention_mask)
+        if activations is None and self.gate.reads_activations:
+            activations = self.inner_activations(inputs)
+        return self.gate(inputs, list(self.components.values()), attention_mask, activations)
 
     def importances(
         self, input_ids: Int[Tensor, "batch seq"], attention_mask: Tensor | None = None
@@ -271,16 +284,3 @@ def _broadcast(mask: Tensor, shape: tuple[int, ...], what: str) -> Tensor:
         return mask.expand(shape)
     except RuntimeError:
         raise ValueError(f"{what} has shape {tuple(mask.shape)}, which does not fit {tuple(shape)}.") from None
-
-
-def _sizes(wanted: Any, units: dict[str, int]) -> dict[str, int]:
-    """C for each matrix. Of the patterns that match it, the last counts."""
-    sizes = dict(units)
-    for pattern, size in ({"*": wanted} if isinstance(wanted, int) else wanted or {}).items():
-        names = [pattern] if pattern in units else [name for name in units if matches(name, pattern)]
-        if not names:
-            raise ValueError(f"num_subcomponents names {pattern!r}, which matches none of {list(units)}.")
-        if size < 1:
-            raise ValueError(f"num_subcomponents must be at least 1, not {size}.")
-        sizes |= dict.fromkeys(names, size)
-    return sizes

@@ -3,7 +3,7 @@
 import math
 import zlib
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Self
 
 import torch
 from jaxtyping import Float
@@ -21,6 +21,13 @@ class SquaredError:
 
     def logits(self, y: Tensor) -> Tensor:
         return y
+
+    def sampled(self, *args: Any) -> Self:
+        return self
+
+    def fisher_loss(self, y: Float[Tensor, "*rows width"]) -> Float[Tensor, ""]:
+        """A random projection, scaled so that the covariance of its gradients is the error's Hessian."""
+        return (y * torch.randn_like(y)).sum() * (2 / y.shape[-1]) ** 0.5
 
     def target(self, y: Tensor) -> Tensor:
         return y.float()

@@ -4,7 +4,8 @@ For a frozen linear head E, let lse(h) = logsumexp(Eh) and ฮผ(h) = softmax(Eh)แต
 Both losses can be written with these two alone, and both come from one loop over the vocabulary.
 """
 
-from typing import Any, NamedTuple
+import copy
+from typing import Any, NamedTuple, Self
 
 import torch
 from jaxtyping import Float, Int
@@ -15,6 +16,8 @@ from unweave.core.fast.speed import compute_dtype
 
 # How many logits exist at a time: few enough for a CPU's cache, enough to keep a GPU busy.
 CPU_CHUNK, GPU_CHUNK = 2**21, 2**27
+# A sampled head draws from the mean prediction at every 16th token, mixed with this share of the uniform distribution.
+PROPOSAL_STRIDE, UNIFORM_SHARE = 16, 0.25
 
 
 class Target(NamedTuple):
@@ -104,6 +107,48 @@ class Head:
             return F.kl_div(q, p, reduction="none", log_target=True).sum(-1)
         h = h.to(target.state)
         return _LogSumExp.apply(h, *self._matrix()) - target.lse + ((target.state - h) * target.mean).sum(-1)
+
+    @torch.no_grad()
+    def sampled(self, h: Float[Tensor, "*tokens width"], input_ids: Tensor, size: int) -> Self:
+        """A head over `size` tokens, whose `divergence` estimates this one's on the batch of final states `h`.
+
+        It keeps the batch's own tokens, and those with the largest q / u: q is a token's proposal probability and u
+        is uniform. Dividing by the chance of being kept makes each sum over the vocabulary unbiased.
+        """
+        if self.cap is not None or not 0 < 2 * size <= self.layer.out_features:
+            return self
+        weight, bias = self._matrix()
+        q = self.scores(h.flatten(0, -2)[::PROPOSAL_STRIDE]).softmax(-1, dtype=torch.float32).mean(0)
+        q = (1 - UNIFORM_SHARE) * q + UNIFORM_SHARE / len(q)
+        q.index_fill_(0, input_ids.flatten()[: size // 2].to(q.device), torch.inf)
+        priorities, tokens = (q / torch.rand_like(q)).topk(size + 1)
+        kept, cutoff = tokens[:-1], priorities[-1]
+        correction = -(q[kept] / cutoff).clamp(max=1).log().to(weight.dtype)
+        head = copy.copy(self)
+        head._centred = {
+            (weight.device, weight.dtype): (weight[kept], correction + (0 if bias is None else bias[kept]))
+        }
+        return head
+
+    def fisher_loss(self, h: Float[Tensor, "*tokens width"]) -> Float[Tensor, ""]:
+        """The loss of labels drawn from the subject. The covariance of its gradients is the KL's Hessian."""
+        with torch.no_grad():
+            labels = torch.cat([self._draw(part) for part in h.flatten(0, -2).split(self._rows_at_a_time(h))])
+        return self.cross_entropy(h, labels.view(h.shape[:-1])).sum()
+
+    @torch.no_grad()
+    def likeliest(self, h: Float[Tensor, "*tokens width"]) -> Int[Tensor, " *tokens"]:
+        parts = h.flatten(0, -2).split(self._rows_at_a_time(h))
+        return torch.cat([self.scores(part).argmax(-1) for part in parts]).view(h.shape[:-1])
+
+    def _rows_at_a_time(self, h: Tensor) -> int:
+        return max(64, (CPU_CHUNK if h.device.type == "cpu" else GPU_CHUNK) // self.layer.out_features)
+
+    def _draw(self, h: Float[Tensor, "tokens width"]) -> Int[Tensor, " tokens"]:
+        """By inverting the cumulative distribution: `multinomial` would draw a number for every entry."""
+        cumulative = self.scores(h).softmax(-1, dtype=torch.float32).cumsum_(-1)
+        totals = cumulative[:, -1:]
+        return torch.searchsorted(cumulative, totals * torch.rand_like(totals))[:, 0]
 
     def _matrix(self) -> tuple[Tensor, Tensor | None]:
         """E less its mean row. That leaves the softmax as it is, and keeps logits small enough for bf16."""

@@ -52,6 +52,7 @@ def graph_svg(graph: Graph) -> str:
         y = ROW * (row + 1.5)
         _add(svg, "text", title, x=0, y=y + 4, opacity="0.7")
         _add(svg, "path", d=f"M{LETTER * len(title) + 6:.0f} {y}H{left:.0f}", stroke="currentColor", opacity="0.08")
+    _add(svg, "text", _flags(graph), x=0, y=12, opacity="0.7")
     _draw_edges(svg, graph, places)
     for index, node in enumerate(graph.nodes):
         x, y = places[index]
@@ -62,6 +63,12 @@ def graph_svg(graph: Graph) -> str:
         else:
             _add(dot, "title", f"{node.site} #{node.unit}" + (f": {node.label}" if node.label else ""))
     return tostring(svg, encoding="unicode")
+
+
+def _flags(graph: Graph) -> str:
+    if graph.valid is None:
+        return "decomposition: not measured"
+    return f"decomposition: {'valid' if graph.valid else 'NOT valid'}, {'robust' if graph.robust else 'NOT robust'}"
 
 
 def _draw_edges(svg: Element, graph: Graph, places: dict[int, tuple[float, float]]) -> None:

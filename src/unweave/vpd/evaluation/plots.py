@@ -24,7 +24,7 @@ def draw_evaluation(metrics: Mapping[str, Any], file: Path) -> None:
     figure = _figure(11, max(3.2, 1.2 + 0.19 * len(table)))
     losses, counts = figure.subplots(1, 2)
     found = {key.removeprefix(f"{loss}_"): value for key, value in metrics.items() if key.startswith(f"{loss}_")}
-    colours = [RED if name.startswith("pgd") else GREY if name == "zero_masked" else BLUE for name in found]
+    colours = [RED if name.startswith(("pgd", "single")) else GREY if name == "zero_masked" else BLUE for name in found]
     bars = losses.barh([name.replace("_", " ") for name in found], list(found.values()), color=colours)
     losses.bar_label(bars, fmt="%.2g", padding=3)
     losses.set(title=f"{loss.upper()} from the subject", xmargin=0.12)

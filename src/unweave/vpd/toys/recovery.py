@@ -29,18 +29,12 @@ class Toy(NamedTuple):
 # tokens to a row, random masks do as well as an adversary.
 _SHARED = {
     **{"init": "random", "gate": "transformer", "gate_width": 128, "gate_layers": 1},
-    **{"stochastic_weight": 1.0, "layerwise_weight": 1.0, "adversarial_weight": 0.0, "frequency_weight": 0.0},
-    **{
-        "p_end": 1.0,
-        "kl_knee": 0.0,
-        "token_clip": 0.0,
-        "delta_weight": 0.1,
-        "learning_rate": 1e-2,
-        "warmup_steps": 100,
-        "max_grad_norm": 0.0,
-    },
-    **{"per_device_train_batch_size": 256, "max_steps": 3000, "logging_steps": 500, "save_steps": 1000, "seed": 0},
-    **{"eval_windows": 2048, "per_device_eval_batch_size": 2048, "eval_pgd_steps": 20, "torch_compile": False},
+    **{"stochastic_weight": 1.0, "layerwise_weight": 1.0, "adversarial_weight": 0.0, "size_weight": 0.0},
+    **{"kl_budget": None, "p_start": 2.0, "p_end": 1.0, "kl_knee": 0.0, "token_clip": 0.0, "delta_weight": 0.1},
+    **{"learning_rate": 1e-2, "warmup_steps": 100, "lr_scheduler_type": "cosine", "relative_steps": False},
+    **{"per_device_train_batch_size": 256, "max_steps": 3000, "max_grad_norm": 0.0, "seed": 0},
+    **{"logging_steps": 500, "save_steps": 1000, "torch_compile": False},
+    **{"eval_windows": 2048, "per_device_eval_batch_size": 2048},
 }
 _SMALL = _SHARED | {"num_subcomponents": 80, "gate": "mlp", "gate_width": 4, "leaky_masks": True, "muon": False}
 _SMALL |= {"importance_weight": 2e-3, "p_start": 1.0, "learning_rate": 2e-2, "weight_decay": 0.1, "max_steps": 2000}

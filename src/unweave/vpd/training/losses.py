@@ -1,14 +1,15 @@
-"""The losses, one equation each. The adversarial loss is `Trial.kl` at an adversary's sources."""
+"""The losses, one equation each. The adversarial loss is `GatedBatch.kl` at an adversary's sources."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
 
 from unweave.core.fast.speed import fusible
+from unweave.vpd.components import relative_size
 from unweave.vpd.gates import penalized_importance
-from unweave.vpd.masks import Sources, Trial
+from unweave.vpd.masks import GatedBatch, Sources
 
 
 def delta_loss(deltas: Iterable[Tensor]) -> Tensor:
@@ -18,20 +19,37 @@ def delta_loss(deltas: Iterable[Tensor]) -> Tensor:
     return total / sum(delta.numel() for delta in deltas)
 
 
-def relative_size(delta: Tensor, W: Tensor) -> Tensor:
-    """‖Δ‖² / ‖W‖², which does not depend on the scale of the subject's weights."""
-    return delta.square().sum() / W.float().square().sum().clamp(min=1e-12)
+def relative_delta_loss(deltas: Mapping[str, Tensor], weights: Mapping[str, Tensor]) -> Tensor:
+    """The mean over matrices of ‖Δ‖² / ‖W‖²."""
+    sizes = [relative_size(delta, weights[name]) for name, delta in deltas.items()]
+    return torch.stack([size.to(sizes[0].device) for size in sizes]).mean()
 
 
-def stochastic_loss(trial: Trial, sources: Sources, subset: Tensor | None = None) -> Tensor:
+def stochastic_loss(batch: GatedBatch, sources: Sources, subset: Tensor | None = None) -> Tensor:
     """KL with m = g + (1 − g)r in every matrix, or in each token's `subset` of them."""
-    return trial.kl(*trial.masks(sources, subset))
+    return batch.kl(*batch.masks(sources, subset))
 
 
-def layerwise_loss(trial: Trial, sources: Sources) -> Tensor:
+def layerwise_loss(batch: GatedBatch, sources: Sources) -> Tensor:
     """The mean over matrices of the KL with that one masked and the others whole."""
-    masks, delta_masks = trial.masks(sources)
-    return torch.stack([trial.kl({name: mask}, delta_masks) for name, mask in masks.items()]).mean()
+    masks, delta_masks = batch.masks(sources)
+    return torch.stack([batch.kl({name: mask}, delta_masks) for name, mask in masks.items()]).mean()
+
+
+@fusible
+def _removable_energy(a: Float[Tensor, "batch seq total"], g: Tensor) -> Float[Tensor, " total"]:
+    return ((1 - g.float()) * a.float()).square().mean((0, 1))
+
+
+def size_loss(
+    a: Float[Tensor, "batch seq total"], g: Tensor, writes: Sequence[Tensor], fishers: Sequence[Tensor]
+) -> Float[Tensor, ""]:
+    """Σ_c E[((1 − g)·a_c)²]·u_cᵀFu_c: twice the second-order KL of removing each subcomponent alone, summed.
+
+    Large parts that cancel each other are harmless under masks that treat them alike, and costly here.
+    """
+    costs = [((U @ F.to(U)) * U).sum(1, dtype=torch.float32).to(a.device) for U, F in zip(writes, fishers, strict=True)]
+    return (_removable_energy(a, g) * torch.cat(costs).clamp(min=0)).sum()
 
 
 @fusible

@@ -1,6 +1,7 @@
 """Muon for matrices and AdamW for the rest, as the one optimiser that the Trainer expects."""
 
 from collections import defaultdict
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -8,6 +9,8 @@ from jaxtyping import Float
 from torch import Tensor
 
 from unweave.core.fast.speed import has_fast_bf16
+
+USUAL_ENTRY = 1 / 30  # a relative matrix with entries of this mean size moves like the others
 
 
 def orthogonalize(x: Float[Tensor, "stack short long"], steps: int = 5) -> Tensor:
@@ -19,14 +22,23 @@ def orthogonalize(x: Float[Tensor, "stack short long"], steps: int = 5) -> Tenso
     return x
 
 
+def _is_wide(matrix: Tensor) -> bool:
+    return matrix.shape[0] <= matrix.shape[1]
+
+
 class MuonAdamW(torch.optim.AdamW):
     """Groups with `muon=True` get Muon.
 
     `torch.optim.Muon` takes matrices only, and iterates on each alone. A decomposition has many small ones, so
     here those of one shape go together. Updates are scaled to AdamW's size, so one learning rate serves both.
+    Those of the `relative` matrices are also scaled by the size of their entries, so that it serves any subject.
     """
 
     momentum = 0.95
+
+    def __init__(self, groups: list[dict[str, Any]], relative: Iterable[Tensor] = (), **options: Any) -> None:
+        super().__init__(groups, **options)
+        self.relative = set(relative)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> Any:
@@ -49,13 +61,14 @@ class MuonAdamW(torch.optim.AdamW):
                 if not state:  # AdamW expects a step count in every state that it loads
                     state |= {"step": torch.zeros(()), "velocity": torch.zeros_like(weight)}
                 update = weight.grad.lerp(state["velocity"].lerp_(weight.grad, 1 - self.momentum), self.momentum)
-                wide = weight.shape[0] <= weight.shape[1]
-                pair = (weight, update) if wide else (weight.T, update.T)
-                alike[pair[0].shape, weight.device].append(pair)
+                update = update if _is_wide(weight) else update.T
+                alike[update.shape, weight.device].append((weight, update))
         for (shape, device), pairs in alike.items():
             dtype = torch.bfloat16 if has_fast_bf16(device) else torch.float32
             updates = orthogonalize(torch.stack([update.to(dtype) for _, update in pairs]))
             for (weight, _), update in zip(pairs, updates, strict=True):
                 if group["weight_decay"]:
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(update, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)
+                if weight in self.relative:
+                    update = update * (weight.abs().mean() / USUAL_ENTRY)
+                weight.add_(update if _is_wide(weight) else update.T, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)

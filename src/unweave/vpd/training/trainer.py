@@ -1,32 +1,37 @@
 """Training a decomposition."""
 
+import contextlib
 import itertools
 import math
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import torch
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
+from transformers import get_wsd_schedule
 
 from unweave.core.data.corpus import Corpus
+from unweave.core.fast.speed import measuring
 from unweave.core.training.memory import check_memory
 from unweave.core.training.trainer import UnweaveTrainer
-from unweave.vpd.adversary import PersistentAdversary, pgd
 from unweave.vpd.evaluation.metrics import decomposition_metrics
-from unweave.vpd.masks import Sources, Trial, random_subsets
 from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.training import losses
 from unweave.vpd.training.arguments import VPDTrainingArguments
-from unweave.vpd.training.exactness import centre, has_room, input_moments, project_gradients, restore
+from unweave.vpd.training.calibration import Calibration
+from unweave.vpd.training.exactness import ExactFactors
 from unweave.vpd.training.muon import MuonAdamW
-from unweave.vpd.training.sparsity import SparsityControl
+from unweave.vpd.training.objective import Objective, exact_matrices, with_repeats
+from unweave.vpd.training.start import needs_geometry, start_decomposition
+from unweave.vpd.training.steering import ByBudget, Steering, ToL0
 from unweave.vpd.vectors import VectorCorpus, VectorSubject
 
-LOSSES = ("delta", "stochastic", "layerwise", "subset", "adversarial", "importance", "frequency")
-RELATIVE_DELTA_WEIGHT = 1e4  # by default, for matrices with too few subcomponents to be kept exact
-SPARSITY_NAME = "sparsity.safetensors"
-CENTRING_TOKENS = 8192
+STEERING_NAME = "sparsity.safetensors"
+STEERED_BY = ("l0", "gated_kl", "attacked_kl")
+FIT_BATCH_TOKENS = 512
+DECAY_SHARE = 1 / 3
 ACTIVATION_BYTES = 16  # a step holds at least this much for each token and subcomponent
 
 
@@ -36,11 +41,9 @@ class VPDTrainer(UnweaveTrainer):
     args_class = VPDTrainingArguments
     eval_settings = ("sequence_length", "use_delta", "eval_windows", "eval_pgd_steps", "per_device_eval_batch_size")
     unrecorded_settings = {
-        "token_clip": 0.0,
-        "kl_knee": 0.0,
-        "adversary_share": 1.0,
-        "frequency_tokens": 0,
-        "target_l0": None,
+        **{"token_clip": 0.0, "kl_knee": 0.0, "adversary_share": 1.0, "frequency_tokens": 0, "target_l0": None},
+        **{"kl_budget": None, "gated_share": 0.0, "repeat_share": 0.0, "size_weight": 0.0, "head_samples": 0},
+        **{"relative_steps": False, "shared_share": 0.0},
     }
     compile_above = 5e12
     memory_advice = "or lower sequence_length, num_subcomponents or gate_width, or decompose fewer matrices"
@@ -60,102 +63,102 @@ class VPDTrainer(UnweaveTrainer):
             model, windows, args.per_device_eval_batch_size, args.use_delta, args.eval_pgd_steps
         )
 
+    # The start and the end.
+
+    def start_windows(self) -> int:
+        reads = needs_geometry(self.model, self.args) or self.args.kl_budget
+        return math.ceil(self.args.fit_tokens / self.corpus.length) if reads else 0
+
     def start_run(self, resuming: bool) -> None:
         model, args = self.model, self.args
         values = args.per_device_train_batch_size * self.corpus.length * sum(model.sizes.values())
         advice = f"Lower per_device_train_batch_size, {self.memory_advice}."
         check_memory(ACTIVATION_BYTES * values, "A batch's masks", advice, model.subject.device)
-        self.adversary: PersistentAdversary | None = None
-        self.sparsity = args.target_l0 and SparsityControl(args.target_l0, args.max_steps, model.subject.device)
-        self._step_usage: Tensor | None = None
-        self._step_l0: list[Tensor] = []
-        self._exact = [name for name, part in model.components.items() if args.delta_weight is None and has_room(part)]
+
+        is_new = not resuming and len(model.run["stages"]) == 1
+        fishers = start_decomposition(model, args, self._fit_batches(), is_new, resuming)
+        weights = model.weights()
+        self._exact = [ExactFactors(model.components[name], weights[name]) for name in exact_matrices(model, args)]
+        if not args.max_steps:
+            return
         if not resuming:
-            self._prepare_factors()
+            self._restore()
+        self.steering = self._start_steering(place_threshold=is_new and model.config.init == "local")
+        self.objective = Objective(model, args, len(self.corpus.header) + self.corpus.length, fishers)
+        self._step_usage: Tensor | None = None
+        self._step_figures: list[dict[str, Tensor]] = []
 
-    def _prepare_factors(self) -> None:
-        """Every rank uses the same windows and seed, so all agree without talking."""
-        model, args, weights = self.model, self.args, self.model.weights()
-        if model.config.init == "centred" and len(model.run["stages"]) == 1:
-            rows = max(1, 1024 // self.corpus.length)
-            batches = itertools.islice(self.corpus.batches(rows, self.data_seed), CENTRING_TOKENS // 1024)
-            for (name, part), moments in zip(model.components.items(), input_moments(model, batches), strict=True):
-                if has_room(part):
-                    centre(part, weights[name], *moments)
-        optimizer = torch.optim.AdamW(self._factors(), args.delta_warmup_lr, weight_decay=0, fused=True)
-        for _ in range(args.delta_warmup_steps):
-            losses.delta_loss(model.deltas().values()).backward()
-            optimizer.step()
-            optimizer.zero_grad()
-        self._restore()
+    def _fit_batches(self) -> list[Tensor]:
+        """Every rank reads the same rows, so all agree without talking."""
+        rows = math.ceil(min(FIT_BATCH_TOKENS, self.args.fit_tokens) / self.corpus.length)
+        batches = itertools.islice(self.corpus.batches(rows, self.data_seed), math.ceil(self.start_windows() / rows))
+        return [self._with_repeats(batch) for batch in batches]
 
-    def _restore(self) -> None:
-        weights = self.model.weights()
-        for name in self._exact:
-            restore(self.model.components[name], weights[name])
+    def _start_steering(self, place_threshold: bool) -> Steering | None:
+        args, device, allowance = self.args, self.model.subject.device, 0.0
+        if args.kl_budget:
+            with self._calibration() as calibration:
+                allowance = calibration.kl_allowance()
+                threshold = calibration.for_kl() if place_threshold else 0.0
+            self._raise_threshold(threshold)
+        if args.target_l0:
+            return ToL0(args.target_l0, args.max_steps, device)
+        return ByBudget(allowance, args.attack_budget, args.max_steps, device) if args.kl_budget else None
 
-    def finish_gradients(self) -> None:
-        for name in self._exact:
-            project_gradients(self.model.components[name])
+    def finish_run(self) -> None:
+        args = self.args
+        if args.kl_budget:
+            with self._calibration() as calibration:
+                threshold = calibration.for_l0(args.target_l0) if args.target_l0 else calibration.for_budgets()
+            self._raise_threshold(threshold)
+            self.model.run.pop("metrics", None)  # they describe another threshold
 
-    def finish_step(self) -> None:
-        self._restore()
-        if self.sparsity:
-            self.sparsity.update(
-                self.accelerator.reduce(torch.stack(self._step_l0).mean(), "mean"), self.state.global_step
-            )
-        self._step_l0 = []
+    @contextlib.contextmanager
+    def _calibration(self) -> Iterator[Calibration]:
+        rows = math.ceil(self.args.calibration_tokens / self.corpus.length)
+        windows = next(self.corpus.batches(rows, self.data_seed + 1)).to(self.model.subject.device)
+        with torch.random.fork_rng(range(torch.accelerator.device_count())), torch.no_grad():
+            torch.manual_seed(self.args.seed)
+            with measuring(self.model.running(), self.args.bf16):
+                yield Calibration(self.model, windows, self.args)
+
+    @torch.no_grad()
+    def _raise_threshold(self, amount: float) -> None:
+        bias = self.model.gate.bias
+        bias -= self.accelerator.reduce(torch.tensor(amount, device=bias.device), "mean")
+
+    # A step.
+
+    def batches(self) -> Iterator[dict[str, Tensor]]:
+        return ({"input_ids": self._with_repeats(batch["input_ids"])} for batch in super().batches())
+
+    def _with_repeats(self, input_ids: Tensor) -> Tensor:
+        return with_repeats(input_ids, len(self.corpus.header), self.args.repeat_share)
 
     def loss_weights(self) -> dict[str, Any]:
-        weights = {name: weight for name in LOSSES if (weight := getattr(self.args, f"{name}_weight"))}
-        if self.args.delta_weight is None and len(self._exact) < len(self.model.sizes):
-            weights["relative_delta"] = RELATIVE_DELTA_WEIGHT
-        for name in weights.keys() & {"importance", "frequency"} if self.sparsity else ():
-            weights[name] *= self.sparsity.scale
+        weights = dict(self.objective.weights)
+        if self.steering:
+            for name in weights.keys() & {"importance", "frequency"}:
+                weights[name] *= self.steering.scale
         return weights
 
     def losses(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return model(batch["input_ids"], objective=self._objective)
+        return model(batch["input_ids"], objective=self._losses)
 
-    def _objective(self, input_ids: Tensor) -> dict[str, Tensor]:
-        model, args, wanted = self.model, self.args, self.loss_weights()
-        rows, length = input_ids.shape[:2]
-        use_delta = args.use_delta and len(self._exact) < len(model.sizes)
-        trial = Trial(model, input_ids, use_delta, args.leaky_masks, args.token_clip, args.kl_knee)
-        found = {}
-        if "delta" in wanted:
-            found["delta"] = losses.delta_loss(model.deltas().values())
-        if "relative_delta" in wanted:
-            found["relative_delta"] = torch.stack(
-                [
-                    size.to(trial.z.device)
-                    for size in map(losses.relative_size, model.deltas().values(), model.weights().values())
-                ]
-            ).mean()
-        if "adversarial" in wanted:
-            found["adversarial"] = trial.kl(*trial.masks(self._attack(trial)))
-        if "stochastic" in wanted:
-            found["stochastic"] = losses.stochastic_loss(trial, Sources.uniform(model, rows, length))
-        if "layerwise" in wanted:
-            found["layerwise"] = losses.layerwise_loss(trial, Sources.uniform(model, rows, length))
-        if "subset" in wanted:
-            sources, subset = Sources.uniform(model, rows, length), random_subsets(model, rows, length)
-            found["subset"] = losses.stochastic_loss(trial, sources, subset)
-        s = self._usage(trial.z)
-        if "importance" in wanted:
-            found["importance"] = losses.importance_loss(s, rows * length)
-        if "frequency" in wanted:
+    def _losses(self, input_ids: Tensor) -> dict[str, Tensor]:
+        args, tokens = self.args, input_ids.shape[:2].numel()
+        scalars, s = self.objective(input_ids, self.state.global_step)
+        if args.importance_weight:
+            scalars["importance"] = losses.importance_loss(s, tokens)
+        if args.frequency_weight:
             # The value is the global batch's. The gradient is this batch's, times the number that get averaged.
             batches = args.world_size * args.gradient_accumulation_steps
             total = self.accelerator.reduce(s.detach() if self._step_usage is None else self._step_usage, "sum")
             total = total + batches * (s - s.detach())
-            found["frequency"] = losses.frequency_loss(total, batches * rows * length, args.frequency_tokens)
-        self._step_l0.append(trial.l0())
-        return found | {"l0": self._step_l0[-1]} | ({"sparsity_scale": self.sparsity.scale} if self.sparsity else {})
-
-    def _usage(self, z: Tensor) -> Tensor:
-        p = self.args.p_start + (self.args.p_end - self.args.p_start) * self.state.global_step / self.args.max_steps
-        return losses.usage(z, torch.full((), p, device=z.device))
+            scalars["frequency"] = losses.frequency_loss(total, batches * tokens, args.frequency_tokens)
+        self._step_figures.append({name: scalars[name].to(s.device) for name in STEERED_BY if name in scalars})
+        scalars.pop("attacked_kl", None)  # logs are means over steps, and most steps have none
+        return scalars | ({"sparsity_scale": self.steering.scale} if self.steering else {})
 
     def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
         """With accumulation, the frequency loss needs the usage of all the step's batches before the first."""
@@ -163,68 +166,61 @@ class VPDTrainer(UnweaveTrainer):
         if len(batches) > 1 and self.args.frequency_weight:
             with torch.no_grad(), self.autocast():
                 values = (self.model.gate_values(self.model.clean_pass(b["input_ids"])[1]) for b in batches)
-                self._step_usage = torch.stack([self._usage(z) for z in values]).sum(0)
+                self._step_usage = torch.stack([self.objective.usage(z, self.state.global_step) for z in values]).sum(0)
         return batches, count
-
-    # The adversary.
-
-    def _fresh_sources(self) -> Sources:
-        tokens = len(self.corpus.header) + self.corpus.length if self.args.adversary_scope == "token" else 1
-        return Sources.uniform(self.model, self.args.per_device_train_batch_size, tokens)
-
-    def _persistent(self) -> PersistentAdversary:
-        if self.adversary is None:
-            betas = self.args.adversary_beta1, self.args.adversary_beta2
-            self.adversary = PersistentAdversary(self._fresh_sources(), betas)
-        return self.adversary
-
-    def _adversary_lr(self) -> float:
-        warmup = self.args.adversary_warmup * self.args.max_steps
-        return self.args.adversary_lr * min(1, (self.state.global_step + 1) / max(1, warmup))
-
-    def _attack(self, trial: Trial) -> Sources:
-        if self.args.adversary == "pgd":
-            return pgd([trial], self._fresh_sources(), self.args.adversary_steps, self._adversary_lr())
-        self._persistent().redraw(self.model, math.ceil(self.args.adversary_share * len(trial.input_ids)))
-        self._persistent().search(trial, self.args.adversary_steps, self._adversary_lr())
-        return self._persistent().sources
 
     def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
         loss = super().training_step(*args, **kwargs)
-        if self.adversary:  # its last ascent rides on the main backward pass
-            scale = self.args.adversarial_weight / self.args.gradient_accumulation_steps
-            self.adversary.ascend(self._adversary_lr(), scale)
+        self.objective.after_backward(self.state.global_step)
         return loss
+
+    def finish_gradients(self) -> None:
+        for factors in self._exact:
+            factors.project_gradients()
+
+    def finish_step(self) -> None:
+        self._restore()
+        if self.steering:
+            rows = torch.stack([torch.stack(list(figures.values())) for figures in self._step_figures])
+            means = self.accelerator.reduce(rows.mean(0), "mean").to(self.steering.state.device)
+            self.steering.update(dict(zip(self._step_figures[0], means, strict=True)), self.state.global_step)
+        self._step_figures = []
+
+    def _restore(self) -> None:
+        for factors in self._exact:
+            factors.restore()
+
+    # What a resume needs.
 
     def _adversary_file(self, checkpoint: str) -> Path:
         return Path(checkpoint, f"adversary_{self.args.process_index}.pt")
 
     def _save_rng_state(self, output_dir: str) -> None:
-        if self.adversary:
+        if self.objective.adversary:
             Path(output_dir).mkdir(parents=True, exist_ok=True)
-            torch.save(self.adversary.state_dict(), self._adversary_file(output_dir))
-        if self.sparsity and self.args.should_save:
-            save_file({"state": self.sparsity.state}, Path(output_dir, SPARSITY_NAME))
+            torch.save(self.objective.adversary.state_dict(), self._adversary_file(output_dir))
+        if self.steering and self.args.should_save:
+            save_file({"state": self.steering.state}, Path(output_dir, STEERING_NAME))
         super()._save_rng_state(output_dir)
 
     def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
         super()._load_optimizer_and_scheduler(checkpoint)
-        if checkpoint and self.sparsity:
-            self.sparsity.state.copy_(load_file(Path(checkpoint, SPARSITY_NAME))["state"])
+        if checkpoint and self.steering:
+            self.steering.state.copy_(load_file(Path(checkpoint, STEERING_NAME))["state"])
         if checkpoint and self.args.adversarial_weight and self.args.adversary == "persistent":
-            self._persistent().load_state_dict(torch.load(self._adversary_file(checkpoint), "cpu", weights_only=True))
+            saved = torch.load(self._adversary_file(checkpoint), "cpu", weights_only=True)
+            self.objective.persistent().load_state_dict(saved)
 
     # The optimiser.
 
-    def _factors(self) -> list[nn.Parameter]:
-        return [factor for part in self.model.components.values() for factor in (part.V, part.U)]
-
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
         if self.optimizer is None and self.args.muon:  # type: ignore[has-type]
-            matrices = self._factors() + [m.weight for m in self.model.gate.modules() if isinstance(m, nn.Linear)]
-            rest = [weight for weight in self.model.gate.parameters() if all(weight is not m for m in matrices)]
+            factors, gate = self.model.factor_parameters(), self.model.gate
+            matrices = [module.weight for module in gate.modules() if isinstance(module, nn.Linear)]
+            rest = [weight for weight in gate.parameters() if all(weight is not matrix for matrix in matrices)]
             self.optimizer = MuonAdamW(
-                [{"params": matrices, "muon": True}, {"params": rest, "weight_decay": 0.0}],
+                [{"params": factors + matrices, "muon": True}, {"params": rest, "weight_decay": 0.0}],
+                relative=factors if self.args.relative_steps else (),
                 lr=self.args.learning_rate,
                 betas=(self.args.adam_beta1, self.args.adam_beta2),
                 eps=self.args.adam_epsilon,
@@ -233,6 +229,18 @@ class VPDTrainer(UnweaveTrainer):
             )
         return super().create_optimizer(*args, **kwargs)
 
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        if self.lr_scheduler is None and self.args.lr_scheduler_type == "warmup_stable_decay":  # type: ignore[has-type]
+            decay = {"num_decay_steps": math.ceil(DECAY_SHARE * num_training_steps), "decay_type": "linear"}
+            self.lr_scheduler = get_wsd_schedule(
+                optimizer or self.optimizer,
+                self.args.get_warmup_steps(num_training_steps),
+                num_training_steps=num_training_steps,
+                **decay | (self.args.lr_scheduler_kwargs or {}),
+            )
+            self._created_lr_scheduler = True
+        return super().create_scheduler(num_training_steps, optimizer)
+
     def _clip_grad_norm(self, model: nn.Module) -> Tensor:
-        weights = self._factors() + (list(self.model.gate.parameters()) if self.args.clip_gate else [])
+        weights = self.model.factor_parameters() + (list(self.model.gate.parameters()) if self.args.clip_gate else [])
         return self.accelerator.clip_grad_norm_(weights, self.args.max_grad_norm)
