@@ -36,11 +36,14 @@ _SIZES = {
 }
 SIZES = {name: size for size, names in _SIZES.items() for name in names.split()}
 SIZES |= dict.fromkeys(("num_hidden_layers", "n_layer", "n_layers", "num_layers", "decoder_layers"), LAYERS)
+SIZES |= {"indexer_n_heads": 2, "indexer_head_dim": 8, "hc_lowrank": 16}
+SIZES |= {"first_dense_intermediate_size": 48, "shared_experts_intermediate_size": 16}
 SIZES |= {"encoder_layers": LAYERS, "depth": 1}
 # What a family needs besides, for its sizes to agree with each other.
 _INDEXER = {"indexer_n_heads": 2, "indexer_kv_heads": 1, "indexer_head_dim": 8, "indexer_budget": 8}
 _INDEXER |= {"indexer_compress_ratio": 4}
 _SLIDING = {"swa_num_attention_heads": 4, "swa_num_key_value_heads": 4, "swa_kv_lora_rank": 16, "swa_q_lora_rank": 16}
+_SLIDING |= {"swa_qk_nope_head_dim": 8, "swa_qk_rope_head_dim": 8, "swa_v_head_dim": 8, "swa_head_dim": 16}
 EXTRA = {
     "bamba": {"attn_layer_indices": [1, 3]},
     "dbrx": {

@@ -1,9 +1,11 @@
 """A frozen network over another's weights: what every subject is, whether it reads tokens or vectors."""
 
+import contextlib
 import copy
 import fnmatch
 import os
 import re
+from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -93,6 +95,16 @@ class Frozen(nn.Module):
                 numbers = f"With * from 0 to {len(self.blocks) - 1}, the" if self.blocks_name else "The"
                 raise ValueError(f"No matrix matches {pattern!r}. {numbers} subject has: {', '.join(kinds)}")
         return {name: layer for name, layer in found.items() if any(matches(name, p) for p in patterns)}
+
+    @torch.no_grad()
+    def applied_matrices(self) -> dict[str, nn.Module]:
+        """Those that a pass calls once. A block may use a matrix's weight directly, or keep one for images."""
+        layers, calls = self.matrices(), Counter[nn.Module]()
+        with contextlib.ExitStack() as hooks:
+            for layer in layers.values():
+                hooks.enter_context(layer.register_forward_hook(lambda module, *_: calls.update([module])))
+            self(self.trial_input().to(self.device))
+        return {name: layer for name, layer in layers.items() if calls[layer] == 1}
 
     def twin(self) -> Self:
         """A second set of modules over the same weights, for a method to adapt."""
