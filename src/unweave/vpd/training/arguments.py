@@ -36,7 +36,7 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
     lr_scheduler_type: str = setting("warmup_stable_decay", "The schedule. This one falls over the last third.")
     warmup_steps: float = setting(0.02, "Steps of warm-up or, below 1, their share of the run.", at_least=0)
     muon: bool = setting(True, "Train matrices with Muon. Off, `optim` trains everything.")
-    relative_steps: bool = setting(True, "With Muon, scale the steps of U and V by the size of their entries.")
+    relative_steps: bool = setting(True, "With Muon, scale the steps of U and V by their size at the start.")
     token_clip: float = setting(3.0, "Cut each token's gradient to this times its row's median. 0: off.", at_least=0)
     clip_gate: bool = setting(True, "Whether `max_grad_norm` covers the gate as well as U and V.")
     delta_warmup_steps: int = setting(0, "AdamW steps on the Δ loss alone, before training.", at_least=0)

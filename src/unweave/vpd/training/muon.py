@@ -32,6 +32,7 @@ class MuonAdamW(torch.optim.AdamW):
     `torch.optim.Muon` takes matrices only, and iterates on each alone. A decomposition has many small ones, so
     here those of one shape go together. Updates are scaled to AdamW's size, so one learning rate serves both.
     Those of the `relative` matrices are also scaled by the size of their entries, so that it serves any subject.
+    That size is taken once, at the start: steps that grew with the weights would grow without bound.
     """
 
     momentum = 0.95
@@ -60,6 +61,7 @@ class MuonAdamW(torch.optim.AdamW):
                 state = self.state[weight]
                 if not state:  # AdamW expects a step count in every state that it loads
                     state |= {"step": torch.zeros(()), "velocity": torch.zeros_like(weight)}
+                    state["scale"] = weight.abs().mean() / USUAL_ENTRY
                 update = weight.grad.lerp(state["velocity"].lerp_(weight.grad, 1 - self.momentum), self.momentum)
                 update = update if _is_wide(weight) else update.T
                 alike[update.shape, weight.device].append((weight, update))
@@ -70,5 +72,5 @@ class MuonAdamW(torch.optim.AdamW):
                 if group["weight_decay"]:
                     weight.mul_(1 - group["lr"] * group["weight_decay"])
                 if weight in self.relative:
-                    update = update * (weight.abs().mean() / USUAL_ENTRY)
+                    update = update * self.state[weight]["scale"]
                 weight.add_(update if _is_wide(weight) else update.T, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)
