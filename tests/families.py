@@ -67,6 +67,7 @@ EXTRA = {
     "mamba2": {"head_dim": 16},
     "mimo_v2_flash": {"head_dim": 24, "num_key_value_heads": 2},
     "ministral": {"head_dim": 8},
+    "mllama_text_model": {"cross_attention_layers": [1]},
     "nemotron": {"num_key_value_heads": 4},
     "qwen4_exp_text": _INDEXER,
     "reformer": {"axial_pos_embds": False},

@@ -68,7 +68,7 @@ class VPDDecomposition(UnweaveModel):
         self.masked = self.subject.twin()
         splits = config.split_attention and not isinstance(self.subject, VectorSubject)
         self.pieces = split_fused(self.masked, config.matrices) if splits else {}
-        layers = self.masked.matrices(config.matrices)
+        layers = self.masked.matrices(config.matrices) if config.matrices else self.masked.applied_matrices()
         if odd := [name for name, layer in layers.items() if not is_plain(layer)]:
             raise UnsupportedSubjectError(subject, f"{odd[0]} is quantised or otherwise not a plain matrix")
         sides = unit_sides(self.masked.matrices(), self.subject.hidden_size)

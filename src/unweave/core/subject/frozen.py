@@ -5,7 +5,6 @@ import copy
 import fnmatch
 import os
 import re
-from collections import Counter
 from collections.abc import Callable, Iterable
 from typing import Any, Self
 
@@ -96,15 +95,26 @@ class Frozen(nn.Module):
                 raise ValueError(f"No matrix matches {pattern!r}. {numbers} subject has: {', '.join(kinds)}")
         return {name: layer for name, layer in found.items() if any(matches(name, p) for p in patterns)}
 
-    @torch.no_grad()
+    @torch.enable_grad()
     def applied_matrices(self) -> dict[str, nn.Module]:
-        """Those that a pass calls once. A block may use a matrix's weight directly, or keep one for images."""
-        layers, calls = self.matrices(), Counter[nn.Module]()
+        """Those that a pass calls once, and that a gradient reaches.
+
+        A block may use a matrix's weight directly, keep one for images, or only choose tokens with it.
+        """
+        layers = self.matrices()
+        nudges: dict[nn.Module, list[Tensor]] = {layer: [] for layer in layers.values()}
+
+        def nudge(layer: nn.Module, _: Any, output: Tensor) -> Tensor:
+            nudges[layer].append(output.new_zeros((), requires_grad=True))
+            return output + nudges[layer][-1]
+
         with contextlib.ExitStack() as hooks:
             for layer in layers.values():
-                hooks.enter_context(layer.register_forward_hook(lambda module, *_: calls.update([module])))
-            self(self.trial_input().to(self.device))
-        return {name: layer for name, layer in layers.items() if calls[layer] == 1}
+                hooks.enter_context(layer.register_forward_hook(nudge))
+            total = self(self.trial_input().to(self.device)).sum()
+        total.backward(inputs=[nudged for calls in nudges.values() for nudged in calls])
+        applied = {layer for layer, calls in nudges.items() if len(calls) == 1 and calls[0].grad is not None}
+        return {name: layer for name, layer in layers.items() if layer in applied}
 
     def twin(self) -> Self:
         """A second set of modules over the same weights, for a method to adapt."""

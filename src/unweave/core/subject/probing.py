@@ -65,8 +65,8 @@ def _fit_stream(subject: Subject) -> str | None:
         for layer, seen in enumerate(shapes):
             edits.enter_context(subject.editing(layer, functools.partial(note, seen)))
         subject(ids)
-    if not shapes[0]:
-        return "it does not call its blocks as modules"
+    if not shapes[0] or not shapes[-1]:
+        return "it does not call its first and last blocks as modules"
     if any(len(seen) > 1 for seen in shapes):
         return "it runs some of its blocks more than once"
     shape = shapes[0][0]
