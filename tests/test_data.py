@@ -142,6 +142,11 @@ def test_draws_follow_the_distribution_and_survive_rounding():
     assert torch.equal(drawn, again)
 
 
+def test_another_template_samples_another_corpus(model):
+    other = tiny.pcd(template=tiny.CHAT.replace("|>\n{{", "|>tiger{{"))
+    assert rows(corpus(other, sample_tokens=200)) != rows(corpus(model, sample_tokens=200))
+
+
 def test_the_subject_samples_a_corpus_once(model, monkeypatch):
     first = corpus(model, sample_tokens=2000)
     drawn, held = rows(first), first.held_out(16).tolist()

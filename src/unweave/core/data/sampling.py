@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from unweave.core.data.chat import ChatFormat
 from unweave.core.subject.generation import Prefill
 from unweave.core.subject.language_model import Subject
-from unweave.core.subject.loading import cache_folder
+from unweave.core.subject.loading import cache_folder, tokenizer_digest
 
 if TYPE_CHECKING:
     from unweave.core.checkpoint.modeling import UnweaveModel
@@ -31,7 +31,8 @@ def sample_corpus(model: "UnweaveModel", split: str, count: int, length: int) ->
     one goes on where it stopped, and the "train" and "eval" splits never meet.
     """
     top_k = CHAT_TOP_K if model.tokenizer and model.chat.is_chat else None
-    folder = cache_folder("corpora", model.config.subject_fingerprint, length, top_k)
+    tokenizer = {tokenizer_digest(model.tokenizer)} - {model.stock_tokenizer}  # only if it is not the subject's own
+    folder = cache_folder("corpora", model.config.subject_fingerprint, length, top_k, *tokenizer)
     files = [folder / f"{split}-{index}.safetensors" for index in range(math.ceil(count / BATCH))]
     missing = [(index, file) for index, file in enumerate(files) if not file.exists()]
     subject = model.subject.for_generation() if missing else model.subject
