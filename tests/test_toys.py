@@ -77,9 +77,10 @@ def test_any_module_on_vectors_is_decomposed(gate, tmp_path):
         save_strategy="no",
     )
     trainer = VPDTrainer(model, args, x)
-    before = trainer.evaluate()["eval_mse_importance_masked"]
     trainer.train()
-    assert trainer.evaluate()["eval_mse_importance_masked"] < before / 2
+    found = trainer.evaluate()
+    assert found["eval_mse_importance_masked"] < found["eval_mse_zero_masked"] / 2
+    assert 0 < found["eval_l0"] < found["eval_subcomponents"] / 2
 
     g = model.importances(x[:5])
     assert g["0"].shape == (5, 14)

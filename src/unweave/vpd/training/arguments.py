@@ -38,6 +38,9 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
     muon: bool = setting(True, "Train matrices with Muon. Off, `optim` trains everything.")
     relative_steps: bool = setting(True, "With Muon, scale the steps of U and V by their size at the start.")
     token_clip: float = setting(3.0, "Cut each token's gradient to this times its row's median. 0: off.", at_least=0)
+    max_grad_norm: float = setting(
+        0.0, "Clip the gradient's norm. 0: off, or one matrix's spike mutes all.", at_least=0
+    )
     clip_gate: bool = setting(True, "Whether `max_grad_norm` covers the gate as well as U and V.")
     delta_warmup_steps: int = setting(0, "AdamW steps on the Δ loss alone, before training.", at_least=0)
     delta_warmup_lr: float = setting(1e-3, "Their learning rate.", at_least=0)
