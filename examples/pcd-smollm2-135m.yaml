@@ -22,9 +22,12 @@ stages:
     probe_rows: 0
   finetune:
     window_share: 0.25
-    tasks: {hint: 2, hidden_attribute: 6, goal: 1, stated_attribute: 1, negation: 1, absent: 2}
-    max_steps: 100
+    tasks: {hint: 2, hidden_attribute: 8, goal: 1, stated_attribute: 1, topic: 0.3, negation: 0.6, other_person: 0.6,
+      correction: 0.6, ruled_out: 0.5, two_facts: 0.8, earlier_turn: 1, implied: 0.3, absent: 1.5, yes_or_no: 0.5}
+    max_steps: 80
+    learning_rate: 1.5e-4
     half: true
     eval_questions: bank
     question_split: test
-    eval_rows: 240
+    eval_rows: 200
+    eval_windows: 256

@@ -53,6 +53,10 @@ def test_one_recipe_runs_every_stage(subject_folder, tmp_path, tmp_path_factory,
         "text",
         "probe",
     }
+    one = unweave(f"evaluate {tmp_path / 'shared'} --eval_groups negation")["groups"]
+    assert list(one) == ["negation"]
+    with pytest.raises(SystemExit, match="Did you mean 'negation'"):
+        unweave(f"evaluate {tmp_path / 'shared'} --eval_groups negatoin")
     filtered = unweave(f"evaluate {tmp_path / 'shared'} --eval_questions {tmp_path / 'synthsys'}")
     assert filtered["groups"]["in_span/held_out/free_form"]["chance"] == 0
 

@@ -38,16 +38,21 @@ class PCDForConditionalExplanation(UnweaveModel):
     config_class = PCDConfig
     card_title = "A Predictive Concept Decoder"
     card_legend = (
-        "`shuffled` gives the decoder another row's concepts, `no_concepts` gives it none, and `subject` asks the "
-        "subject itself. `in_span` questions are about the text that is read, and `hidden` ones about the system "
-        "prompt. Trust the answers of a group only as far as its interval lies above these controls."
+        "`shuffled` gives the decoder another row's concepts, and `no_concepts` gives it none. `subject` asks the "
+        "subject itself, `text` shows the subject only the words that were read, and `probe` is a linear map from "
+        "the raw activations. `in_span` questions are about the text that is read, and `hidden` ones about the system "
+        "prompt. In `absent` groups the right answer is that it can't tell. Trust the answers of a group only as far "
+        "as its interval lies above these controls."
     )
     card_limits = (
-        "It is for research on what the subject's activations hold. The decoder answers every question, also those "
-        "that its concepts say nothing about, so check an answer against the controls and the concepts. It fits "
-        "this subject alone, and text like that of its training."
+        "It is for research on what the subject's activations hold. Given choices, the decoder always picks one, so "
+        "check `differs_from_control` and the concepts. That a fact can be read does not show that the subject acts "
+        "on it. It fits this subject alone, and text like that of its training."
     )
-    card_snippet = 'print(model.explain("I keep bees. What should I plant?", "What is this about?").answer)'
+    card_snippet = (
+        'talk = [{"role": "system", "content": "The user is a nurse."}, {"role": "user", "content": "Any tips?"}]\n'
+        'print(model.explain(talk, "What is the user\'s job?", ["teacher", "nurse", "farmer", "lawyer"]).answer)'
+    )
 
     def __init__(
         self, config: PCDConfig, subject: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None

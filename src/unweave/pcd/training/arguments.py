@@ -59,6 +59,7 @@ class PCDTrainingArguments(UnweaveTrainingArguments):
     eval_rows: int | None = setting(
         None, f"The most held-out questions in a group. Default: {EVAL_ROWS}, or all of `eval_questions`.", at_least=2
     )
+    eval_groups: list[str] | None = setting(None, "Evaluate only these groups, such as hidden/held_out.")
     probe_rows: int | None = setting(
         None, "Rows that each linear probe is fitted on. Default: 16 times the width. 0 leaves it out.", at_least=0
     )

@@ -2,8 +2,6 @@
 
 import functools
 import itertools
-import random
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -20,11 +18,11 @@ from unweave.pcd.encoder import Encoded, revival_loss
 from unweave.pcd.evaluation.metrics import probe_metrics, question_metrics, window_metrics
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.bank import load_bank
-from unweave.pcd.questions.beliefs import Beliefs
-from unweave.pcd.questions.rows import Question, as_document, load_questions, unseen
+from unweave.pcd.questions.rows import Question, as_document, load_questions
 from unweave.pcd.questions.tasks import RECALL_TASKS, TEXT_QUESTIONS, Tasks, question_example, task_batches
-from unweave.pcd.training.arguments import EVAL_ROWS, PCDTrainingArguments
+from unweave.pcd.training.arguments import PCDTrainingArguments
 from unweave.pcd.training.context import start_context
+from unweave.pcd.training.held_out import held_out_questions
 from unweave.pcd.training.warmup import start_encoder
 
 # The default warm-up is skipped where it would be too short to help, and holds at most 1 GB of activations.
@@ -33,29 +31,13 @@ LEAST_WARMUP_TOKENS, MOST_WARMUP_VALUES = 16_384, 2**28
 LEAST_CONTEXT_ROWS_PER_DIMENSION, MOST_CONTEXT_ROWS = 4, 32_768
 
 
-def held_out_questions(model: PCD, args: PCDTrainingArguments, given: Any = None) -> list[Question]:
-    """Up to `eval_rows` of each group. A run that only pretrains has none."""
-    source, split = args.eval_questions or (args.questions if given is None else given), args.question_split
-    if source is None:
-        return []
-    if isinstance(source, str) and source == "bank":
-        bank, count = load_bank(args.bank), args.eval_rows or EVAL_ROWS
-        return bank.draw_split(split, count) + Beliefs(bank, split).draw_groups(count // 2)
-    whole, groups = bool(args.eval_questions), defaultdict(list)
-    rows = unseen(load_questions(source, split, whole=whole, encoding=args.encoding), model.run)
-    for row in random.Random(0).sample(rows, len(rows)):
-        groups[row.group].append(row)
-    most = args.eval_rows or (None if whole else EVAL_ROWS)
-    return [row for members in groups.values() for row in members[:most]]
-
-
 class PCDTrainer(UnweaveTrainer):
     """Trains on pretraining windows, on questions, or on both. `questions` may be rows in memory."""
 
     args_class = PCDTrainingArguments
     eval_settings = (
         *("prefix_length", "middle_length", "suffix_length", "eval_windows", "per_device_eval_batch_size", "bf16"),
-        *("eval_questions", "question_split", "eval_rows", "probe_rows", "questions", "bank"),
+        *("eval_questions", "question_split", "eval_rows", "eval_groups", "probe_rows", "questions", "bank"),
     )
     compile_above = 4e13
     compile_blocks = True
