@@ -24,10 +24,11 @@ stages:
     window_share: 0.25
     tasks: {hint: 2, hidden_attribute: 8, goal: 1, stated_attribute: 1, topic: 0.3, negation: 0.6, other_person: 0.6,
       correction: 0.6, ruled_out: 0.5, two_facts: 0.8, earlier_turn: 1, implied: 0.3, absent: 1.5, yes_or_no: 0.5}
-    max_steps: 80
+    max_steps: 60
     learning_rate: 1.5e-4
     half: true
     eval_questions: bank
     question_split: test
     eval_rows: 200
-    eval_windows: 256
+    per_device_eval_batch_size: 64
+    eval_windows: 128
