@@ -38,7 +38,7 @@ def peak() -> float:
 def read(file: str, ranks: int) -> None:
     from unweave import PCDForConditionalExplanation
     from unweave.core.data.corpus import Corpus
-    from unweave.core.training.arguments import DataArguments
+    from unweave.core.reading.arguments import DataArguments
 
     model = PCDForConditionalExplanation.from_subject("EleutherAI/pythia-14m")
     corpus = Corpus(model, DataArguments(dataset=file, streaming=True), 512, model.header)

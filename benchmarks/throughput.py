@@ -27,7 +27,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import unweave
 from unweave.cli.options import pick, read_recipe
 from unweave.cli.report import Report
-from unweave.core.fast.speed import has_fast_bf16
+from unweave.core.fast.precision import has_fast_bf16
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))

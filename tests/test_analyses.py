@@ -14,12 +14,14 @@ from hypothesis import strategies as st
 from scipy import sparse
 from torch.testing import assert_close
 
-from unweave.core.fast.speed import holding
+from unweave.core.context import variable_set
 from unweave.vpd import editing
 from unweave.vpd.analysis.clustering import description_length, merge_groups
 from unweave.vpd.analysis.drawing import graph_svg
-from unweave.vpd.attribution import EMBEDDING, OUTPUT, Node, attribution_graph, edge_weights
-from unweave.vpd.components import OVERRIDES
+from unweave.vpd.analysis.edges import edge_weights
+from unweave.vpd.analysis.graph import EMBEDDING, OUTPUT, Node
+from unweave.vpd.attribution import attribution_graph
+from unweave.vpd.layers.components import OVERRIDES
 
 import tiny
 
@@ -38,7 +40,7 @@ def activations(model, ids, held=None, embeddings=None):
         return (y if part.bias is None else y + part.bias).reshape(*x.shape[:-1], -1)
 
     with (
-        holding(OVERRIDES, {name: functools.partial(matrix, name) for name in model.sizes}),
+        variable_set(OVERRIDES, {name: functools.partial(matrix, name) for name in model.sizes}),
         model.masked.editing(0, embeddings or (lambda stream: stream)),
     ):
         logits = model.subject.head.logits(model.masked(ids))

@@ -10,12 +10,13 @@ import torch
 import transformers
 
 from unweave import PCDTrainer, PCDTrainingArguments
-from unweave.pcd.decoding import make_query
+from unweave.pcd.asking.decoding import make_query
 from unweave.pcd.evaluation.ablation import evidence_ablation
 from unweave.pcd.evaluation.audit import concept_vectors
 from unweave.pcd.evaluation.controls import answer_all, span_only
 from unweave.pcd.evaluation.metrics import question_metrics
-from unweave.pcd.evaluation.scores import AnswerAccuracy, ConceptRecall
+from unweave.pcd.metrics.answer_accuracy import AnswerAccuracy
+from unweave.pcd.metrics.concept_recall import ConceptRecall
 from unweave.pcd.questions.rows import Question, conversation
 from unweave.pcd.training.warmup import start_encoder
 

@@ -10,12 +10,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unweave.core.data import sampling
-from unweave.core.data.corpus import Corpus, Windows
-from unweave.core.data.record import PASSAGE
+from unweave.core.data.corpus import Corpus
 from unweave.core.data.tokens import token_ids
+from unweave.core.data.windows import Windows
+from unweave.core.reading.arguments import DataArguments
+from unweave.core.reading.record import PASSAGE
 from unweave.core.reading.sources import Reading, Source
 from unweave.core.subject.generation import _draw
-from unweave.core.training.arguments import DataArguments
 
 import tiny
 

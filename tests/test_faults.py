@@ -26,7 +26,7 @@ def test_huge_activations_at_the_bos_token_change_no_statistic_or_counter(tmp_pa
             trainer = tiny.trainer(model, tmp_path, prefix_length=0, encoder_warmup_tokens=200)
             trainer.train()
             trainer.evaluate()
-        found.append((model.own_weights(), model.run["metrics"]))
+        found.append((model.own_weights(), model.run.metrics))
     assert_close(*found)
 
 
@@ -52,7 +52,7 @@ def test_the_subject_and_the_decoder_each_get_one_bos(template):
 
 def test_a_pass_that_raises_leaves_nothing_behind(make):
     model = make()
-    twin, flags = model.running()[-1], [weight.requires_grad for weight in model.parameters()]
+    twin, flags = model.networks()[-1], [weight.requires_grad for weight in model.parameters()]
     before = model.subject(IDS), twin(IDS)
     with pytest.raises(ZeroDivisionError), twin.editing(0, lambda h: 2 * h), twin.editing(1, lambda h: 1 / 0):
         model(IDS, model.importances(IDS)) if make is tiny.vpd else model.explain("apple")

@@ -9,8 +9,8 @@ from torch.testing import assert_close
 
 from _unweave_launcher import main
 from unweave.core.data.corpus import Corpus
-from unweave.core.data.record import TEXT_RECORD
-from unweave.core.training.arguments import DataArguments
+from unweave.core.reading.arguments import DataArguments
+from unweave.core.reading.record import TEXT_RECORD
 from unweave.pcd.questions.rows import load_questions
 from unweave.pcd.training.trainer import PCDTrainer
 
@@ -46,7 +46,7 @@ def test_only_unseen_documents_are_held_out_however_they_are_read(streaming, is_
     data = write(tmp_path / "a.jsonl", DOCUMENTS)
     model, seen = trained(tmp_path, data, streaming=streaming, dataloader_num_workers=int(streaming and is_recorded))
     if not is_recorded:  # as in format 1
-        del model.run["stages"][0][TEXT_RECORD]
+        del model.run.stages[0][TEXT_RECORD]
     for settings in ({"dataset": data}, {"dataset": data, "streaming": True}, {"eval_dataset": data}):
         found = held_out(model, **settings)
         assert found and not found & seen
@@ -60,7 +60,7 @@ def test_a_dataset_that_was_trained_on_whole_has_nothing_held_out(is_recorded, t
     data, other = write(tmp_path / "a.jsonl", DOCUMENTS[:50]), write(tmp_path / "b.jsonl", DOCUMENTS[50:60])
     model, _ = trained(tmp_path, data, eval_dataset=other)
     if not is_recorded:
-        del model.run["stages"][0][TEXT_RECORD]
+        del model.run.stages[0][TEXT_RECORD]
     assert held_out(model, dataset=data, eval_dataset=other) == set(range(55, 65))
     with pytest.raises(ValueError, match="was trained on this text"):
         held_out(model, dataset=data)
@@ -117,7 +117,7 @@ def test_a_run_resumes_on_moved_text_and_not_on_changed_text(streaming, tmp_path
     whole = run(write(tmp_path / "a.jsonl", DOCUMENTS))
     resumed = run(shutil.copy(tmp_path / "a.jsonl", tmp_path / "b.jsonl"), tmp_path / "checkpoint-2")
     assert_close(resumed.own_weights(), whole.own_weights(), rtol=0, atol=0)
-    assert resumed.run["stages"][0][TEXT_RECORD] == whole.run["stages"][0][TEXT_RECORD]
+    assert resumed.run.stages[0][TEXT_RECORD] == whole.run.stages[0][TEXT_RECORD]
     with pytest.raises(ValueError, match=r"text .*has changed"):
         run(write(tmp_path / "a.jsonl", DOCUMENTS[20:]), tmp_path / "checkpoint-2")
 
@@ -193,7 +193,7 @@ def test_eval_questions_are_used_whole_less_those_that_were_trained_on(tmp_path)
     trainer.train()
     trainer.evaluate()
     trained_on = len(load_questions(settings["questions"], "train"))
-    assert 0 < trained_on < 20 and trainer.model.run["metrics"]["groups"]["all"]["rows"] == 170 - trained_on
+    assert 0 < trained_on < 20 and trainer.model.run.metrics["groups"]["all"]["rows"] == 170 - trained_on
 
 
 def test_a_failed_evaluation_loses_no_training(subject_folder, tmp_path, monkeypatch):
@@ -214,7 +214,7 @@ def test_a_failed_evaluation_loses_no_training(subject_folder, tmp_path, monkeyp
 
 def test_no_steps_means_no_steps(tmp_path):
     trainer = tiny.trainer(tiny.pcd(), tmp_path, max_steps=0)
-    assert trainer.train().global_step == trainer.state.global_step == trainer.model.run["stages"][0]["max_steps"] == 0
+    assert trainer.train().global_step == trainer.state.global_step == trainer.model.run.stages[0]["max_steps"] == 0
 
 
 @pytest.mark.parametrize("name", ["per_device_train_batch_size", "gradient_accumulation_steps", "eval_windows"])

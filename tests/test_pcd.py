@@ -6,11 +6,11 @@ import torch
 import transformers
 from torch.testing import assert_close
 
+from unweave.pcd.asking.decoding import make_query
+from unweave.pcd.asking.results import Answer, log_odds
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.data import answer_ids, collate
-from unweave.pcd.decoding import make_query
 from unweave.pcd.encoder import ConceptEncoder, revival_loss
-from unweave.pcd.results import Answer, log_odds
 
 import tiny
 
@@ -52,7 +52,7 @@ def test_probabilities_are_the_training_likelihoods(model):
     example = make_query(model, TEXT, QUESTION, CHOICES).example
     scores = []
     for answer in answer_ids(model.chat, CHOICES):
-        loss = model({"answer": collate([example._replace(answer=answer)], model.start_id)})["answer"].loss
+        loss = model.batch_loss(collate([example._replace(answer=answer)], model.start_id))[0]
         scores.append(-loss.item() * len(answer))
     result = ask(model)
     assert list(result.probabilities.values()) == pytest.approx(torch.tensor(scores).softmax(0).tolist(), rel=1e-3)

@@ -29,6 +29,6 @@ def test_the_repositories_are_whole_small_and_true_to_their_runs():
     assert sum(file.stat().st_size for file in ROOT.glob("hub_cards/*/*")) < 60e6
     for folder in ROOT.glob("hub_cards/*"):
         card, model = ModelCard.load(folder / "README.md"), AutoModel.from_pretrained(folder)
-        assert {r.metric_type: r.metric_value for r in card.data.eval_results} == flatten(model.run["metrics"])
+        assert {r.metric_type: r.metric_value for r in card.data.eval_results} == flatten(model.run.metrics)
         assert card.data.base_model == model.config.subject_id
         assert all(unit.summary and unit.examples for unit in model.units.values()) and len(model.units) > 1000

@@ -8,7 +8,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 import unweave
 from unweave.cli.training import loading_options
-from unweave.core.fast.speed import has_compiler
+from unweave.core.fast.compiling import has_compiler
 from unweave.vpd.masks import Sources
 
 import tiny
@@ -166,7 +166,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(make, tmp_path):
 
 def test_running_out_of_memory_says_what_to_change(make, tmp_path):
     trainer = tiny.trainer(make(), tmp_path)
-    trainer.losses = lambda model, batch: torch.empty(2**58)
+    trainer.losses = lambda batch, part: torch.empty(2**58)
     with pytest.raises(torch.OutOfMemoryError, match=r"per_device_train_batch_size=4.*gradient_checkpointing"):
         trainer.train()
 

@@ -4,11 +4,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.testing import assert_close
 
-from unweave.core.fast.speed import measuring
+from unweave.core.fast.path import measuring
 from unweave.core.tables import flatten
 from unweave.vpd.adversary import PersistentAdversary, pgd
-from unweave.vpd.components import DecomposedLinear
 from unweave.vpd.evaluation.metrics import decomposition_metrics
+from unweave.vpd.layers.components import DecomposedLinear
 from unweave.vpd.masks import GatedBatch, Sources, mask_between, random_subsets, uniform
 from unweave.vpd.training.exactness import ExactFactors
 from unweave.vpd.training.muon import MuonAdamW
@@ -194,7 +194,7 @@ def test_bfloat16_keeps_attention_with_huge_biases_accurate():
         block.attention.query_key_value.weight.data.view(4, 3, 8, -1)[:, 1, 2:] *= 0.01
     model = tiny.vpd(subject)
     expected, ones = model.subject(IDS), {name: torch.ones(2, 6, size) for name, size in model.sizes.items()}
-    with measuring(model.running(), bf16=True):
+    with measuring(model.networks(), bf16=True):
         passes = model.clean_pass(IDS)[0], model.masked_pass(IDS, ones, {}, model.factors())
     with torch.autocast("cpu", torch.bfloat16):
         naive = model.subject(IDS)

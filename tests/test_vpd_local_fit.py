@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from torch.testing import assert_close
 
 from unweave import VPDDecomposition
-from unweave.vpd.components import DecomposedLinear
+from unweave.vpd.layers.components import DecomposedLinear
 from unweave.vpd.training import geometry
 from unweave.vpd.training.geometry import Geometry, geometries
 from unweave.vpd.training.local_fit import fit_locally

@@ -14,9 +14,9 @@ from unweave import VPDDecomposition
 from unweave.vpd.evaluation import metrics
 from unweave.vpd.evaluation.metrics import decomposition_metrics, doubled_passages, gated_batches, induction
 from unweave.vpd.evaluation.removal import worst_removal
-from unweave.vpd.evaluation.validity import judge
 from unweave.vpd.training.calibration import FARTHEST, furthest
 from unweave.vpd.training.steering import ByBudget
+from unweave.vpd.validity import judge
 
 import tiny
 
@@ -112,7 +112,7 @@ def test_a_run_of_any_length_keeps_to_its_budgets(steps, tmp_path):
         trainer = tiny.trainer(model, tmp_path, max_steps=steps, per_device_eval_batch_size=16, **settings)
         trainer.train()
         trainer.evaluate()
-        found.append(model.run["metrics"])
+        found.append(model.run.metrics)
     free, guarded = found
     assert 0.15 < free["kl_importance_masked"] / free["kl_zero_masked"] < 0.4
     assert guarded["kl_pgd20"] < 0.005 < free["kl_pgd20"] and guarded["l0"] > free["l0"]

@@ -8,6 +8,7 @@ from transformers.pipelines import PIPELINE_REGISTRY
 
 from unweave.interpret.labeling import LabelArguments, label_units
 from unweave.pcd.configuration import PCDConfig
+from unweave.pcd.metrics import METRICS
 from unweave.pcd.modeling import PCDForConditionalExplanation
 from unweave.pcd.pipeline import TASK, ConceptExplanationPipeline
 from unweave.pcd.training.arguments import PCDTrainingArguments
@@ -19,6 +20,7 @@ from unweave.vpd.training.arguments import VPDTrainingArguments
 from unweave.vpd.training.trainer import VPDTrainer
 
 __all__ = [
+    "METRICS",
     "LabelArguments",
     "PCDConfig",
     "PCDForConditionalExplanation",

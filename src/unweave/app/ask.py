@@ -11,8 +11,8 @@ from unweave.app import markup
 from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, section, tag
 from unweave.core.subject.generation import Prefill
+from unweave.pcd.asking.results import TokenConcepts
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
-from unweave.pcd.results import TokenConcepts
 
 MOST_TOKENS, MOST_CHOICES, ANSWER_TOKENS, REPLY_TOKENS = 256, 8, 24, 48
 # Model-written: system prompt, message, question, choices.
@@ -80,7 +80,7 @@ class AskTab:
         concepts.click(self.switch, visit, [*shown, answer], **QUIET)
 
     def _accuracy(self) -> str:
-        groups = self.model.run.get("metrics", {}).get("groups", {})
+        groups = self.model.run.metrics.get("groups", {})
         kinds = {"in_span/held_out": "facts stated in the message", "hidden/held_out": "facts in the system prompt"}
         found = [
             f"{row['accuracy']:.0%} for {kind} (chance {row['chance']:.0%})"

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from unweave.app import markup
 from unweave.app.guards import QUIET, checked, explained, textbox
 from unweave.app.markup import hint, section, tag
-from unweave.core.subject.frozen import short_names
+from unweave.core.subject.names import short_names
 from unweave.vpd import editing
 from unweave.vpd.analysis.drawing import graph_svg
 from unweave.vpd.attribution import attribution_graph

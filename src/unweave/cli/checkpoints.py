@@ -10,7 +10,7 @@ from unweave.cli.report import Report
 from unweave.core.checkpoint.cards import CARD_NAME, is_users
 from unweave.core.data.corpus import Corpus
 from unweave.core.data.sampling import SAMPLED
-from unweave.core.training.arguments import DataArguments
+from unweave.core.reading.arguments import DataArguments
 from unweave.methods import METHODS, method_of
 from unweave.vpd.modeling import VPDDecomposition
 
@@ -22,7 +22,7 @@ def trained_arguments(model: Any, values: dict[str, Any]) -> Any:
     trainer = METHODS[model.config.model_type].trainer
     new_data = "dataset" in values or "eval_dataset" in values
     names = [*trainer.eval_settings, *([] if new_data else fields_of(DataArguments))]
-    trained = (model.run.get("stages") or [{}])[-1]
+    trained = model.run.last_stage
     kept = convert_all({name: trained[name] for name in names if name in trained}, fields_of(trainer.args_class))
     return trainer.args_class(**kept | pick(values, trainer.args_class))
 

@@ -9,14 +9,14 @@ from safetensors.torch import load_file
 from unweave.cli import training
 from unweave.cli.options import Parser
 from unweave.cli.report import Report
-from unweave.core.fast.speed import measuring
+from unweave.core.fast.path import measuring
 from unweave.core.tables import visible
+from unweave.pcd.asking.results import Concept, Evidence, Explanation
 from unweave.pcd.evaluation.ablation import evidence_ablation
 from unweave.pcd.evaluation.audit import SECRETS
 from unweave.pcd.evaluation.audit import audit as run_audit
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.bank import load_bank
-from unweave.pcd.results import Concept, Evidence, Explanation
 
 
 def audit(parser: Parser) -> Report:
@@ -32,7 +32,7 @@ def audit(parser: Parser) -> Report:
     parser.add_fields("subject", training.SubjectOptions)
     values = parser.values()
     bank, model = load_bank(values["bank"]), training.load(PCD, values)
-    with measuring(model.running()):
+    with measuring(model.networks()):
         secrets = run_audit(model, values["secrets"], values["trials"], values["strength"], bank, values["split"])
         rows = [row for row in bank.draw_split(values["split"], values["evidence_trials"]) if "held_out" in row.group]
         return Report({"secrets": secrets} | ({"evidence": evidence_ablation(model, rows)} if rows else {}))

@@ -1,7 +1,7 @@
 """The commands that train a PCD, a stage at a time or from one recipe."""
 
 import functools
-import json
+import gc
 import os
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,6 +12,7 @@ from accelerate import PartialState
 from unweave.cli import training
 from unweave.cli.options import Parser, convert_all, pick
 from unweave.cli.report import Report
+from unweave.core.journal import Journal
 from unweave.core.llm import LocalLLM, open_llm
 from unweave.core.reading.files import OUTPUT_MARK, files_checksum
 from unweave.core.reading.sources import source_checksum
@@ -95,11 +96,11 @@ def run(parser: Parser) -> Report:
     results: dict[str, Any] = {}
     inputs: dict[str, str] = {}
     for name, plan in plans.items():
-        folder, record = Path(root, name), Path(root, f"{name}.json")
+        folder = Path(root, name)
         values = plan | inputs | {"output_dir": str(folder)}
         if "synthsys" in plans and "questions" in (STAGES.get(name, {}) | plan).get("tasks", ()):
             values.setdefault("questions", str(Path(root, "synthsys")))
-        results[name] = _run_once(name, values, run_settings(plan), record)
+        results[name] = _run_once(name, values, run_settings(plan), Journal(root))
         inputs |= {} if name == "synthsys" else {"checkpoint": str(folder)}
     plain = {name: {k: v for k, v in found.items() if isinstance(v, float)} for name, found in results.items()}
     last = results[name]
@@ -117,22 +118,20 @@ def _input_checksums(values: dict[str, Any], names: tuple[str, ...]) -> dict[str
     return found
 
 
-def _run_once(name: str, values: dict[str, Any], plan: dict[str, Any], record: Path) -> dict[str, Any]:
+def _run_once(name: str, values: dict[str, Any], plan: dict[str, Any], journal: Journal) -> dict[str, Any]:
     """A finished stage leaves a record, and is skipped when the recipe runs again on the same inputs."""
     inputs = _input_checksums(values, ("subject", "bank") if name == "synthsys" else (*PATHS, "subject", "checkpoint"))
-    if record.exists():
-        done = json.loads(record.read_bytes())
+    if done := journal.read(name):
         before, now = ({key: side.get(key) for key in done["settings"] | plan} for side in (done["settings"], plan))
-        refuse_changes(before | done.get("inputs", {}), now | inputs, record.with_suffix(""))
+        refuse_changes(before | done.get("inputs", {}), now | inputs, Path(values["output_dir"]))
         return done["result"]
     print(f"\nStage: {name}")
     if name == "synthsys" and int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise ValueError("The synthsys stage runs in one process. Run the recipe so until that stage ends.")
     result = _synthsys(values) if name == "synthsys" else _train(name, values)
+    gc.collect()  # a trainer and its callbacks refer to each other, and would keep this stage's subject
     state = PartialState()
     if state.is_main_process:
-        record.write_text(
-            json.dumps({"settings": plan, "inputs": inputs, "result": result}, indent=2), encoding="utf-8"
-        )
+        journal.write(name, {"settings": plan, "inputs": inputs, "result": result})
     state.wait_for_everyone()
     return result

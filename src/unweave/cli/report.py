@@ -1,6 +1,7 @@
 """What a command prints."""
 
-from typing import Any, NamedTuple
+import dataclasses
+from typing import Any, NamedTuple, Self
 
 from unweave.core.tables import format_cell, table_cells
 
@@ -8,6 +9,12 @@ from unweave.core.tables import format_cell, table_cells
 class Report(NamedTuple):
     data: dict[str, Any]  # printed by --json
     text: str | None = None  # by default, a table of the data
+
+    @classmethod
+    def of(cls, result: Any, **more: Any) -> Self:
+        """Of a `Result`."""
+        text = f"{result.headline()}\n\n{cls.table(more | result.tables())}"
+        return cls(dataclasses.asdict(result) | more, text)
 
     @staticmethod
     def table(data: dict[str, Any]) -> str:

@@ -12,12 +12,14 @@ from transformers import BitsAndBytesConfig, set_seed
 from transformers.utils import SAFE_WEIGHTS_NAME
 
 from unweave.cli.options import Parser, new_file, pick
-from unweave.core.checkpoint.cards import PICTURE_NAME, RUN_NAME
+from unweave.core.checkpoint.cards import PICTURE_NAME
 from unweave.core.checkpoint.modeling import UnweaveModel
-from unweave.core.checkpoint.storage import load_into
+from unweave.core.checkpoint.storage import load_into, read_run
+from unweave.core.fast.precision import has_fast_bf16
 from unweave.core.reading.files import check_source
+from unweave.core.run import RUN_NAME
 from unweave.core.settings import setting
-from unweave.core.training.resume import last_checkpoint, read_run
+from unweave.core.training.resume import last_checkpoint
 from unweave.core.training.trainer import UnweaveTrainer
 
 UNEVALUATED = ".unevaluated"  # marks a folder whose model is trained and saved, but has no figures yet
@@ -46,10 +48,13 @@ def loading_options(values: dict[str, Any]) -> dict[str, Any]:
     if values.get("checkpoint") and options.get("subject") and "revision" in options:
         options["subject_revision"] = options.pop("revision")
     if options.pop("load_in_4bit", False):
+        device = PartialState().device
+        dtype = torch.bfloat16 if has_fast_bf16(device) else torch.float32
         options["quantization_config"] = BitsAndBytesConfig(
-            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=torch.bfloat16
+            load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_compute_dtype=dtype
         )
-        options.setdefault("device_map", {"": PartialState().device})
+        options.setdefault("device_map", {"": device})
+        options.setdefault("dtype", dtype)  # of the weights that are not quantised
     return options
 
 
@@ -97,7 +102,7 @@ def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[st
     trainer.check_data()
     if _awaits_evaluation(trainer, folder, overwrite):
         load_into(model.own_weights(), folder / SAFE_WEIGHTS_NAME)
-        model.run = read_run(folder)
+        model.run = read_run(folder / RUN_NAME)
     else:
         if overwrite:
             _clear_other_runs(trainer, folder)
@@ -117,7 +122,7 @@ def train(model_class: Any, trainer_class: type[UnweaveTrainer], values: dict[st
         (folder / UNEVALUATED).unlink()
     if args.push_to_hub:
         trainer.push_to_hub(dtype=dtype)
-    return model.run["metrics"] | {"output_dir": str(folder)}
+    return model.run.metrics | {"output_dir": str(folder)}
 
 
 def _awaits_evaluation(trainer: UnweaveTrainer, folder: Path, overwrite: bool) -> bool:

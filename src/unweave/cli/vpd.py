@@ -14,12 +14,13 @@ from unweave.cli.options import Parser, new_file, pick
 from unweave.cli.report import Report
 from unweave.core.checkpoint.storage import saved_config
 from unweave.core.data.corpus import Corpus
+from unweave.core.reading.arguments import DataArguments
 from unweave.core.tables import visible
-from unweave.core.training.arguments import DataArguments
 from unweave.vpd import editing
 from unweave.vpd.analysis import clustering
 from unweave.vpd.analysis.drawing import graph_svg
-from unweave.vpd.attribution import OUTPUT, attribution_graph
+from unweave.vpd.analysis.graph import OUTPUT
+from unweave.vpd.attribution import attribution_graph
 from unweave.vpd.configuration import VPDConfig
 from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.toys import recovery
@@ -85,8 +86,8 @@ def _corpus(model: VPDDecomposition, values: dict[str, Any]) -> tuple[Any, int]:
     corpus = VPDTrainer.make_corpus(model, trained_arguments(model, values))
     if isinstance(corpus, Corpus):
         print(corpus.describe())
-    corpus.windows_wanted = math.ceil(values["tokens"] / corpus.length)
-    return corpus, corpus.windows_wanted
+    rows = math.ceil(values["tokens"] / corpus.length)
+    return corpus.limited_to(rows), rows
 
 
 def graph(parser: Parser) -> Report:

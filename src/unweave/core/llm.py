@@ -11,7 +11,7 @@ from huggingface_hub import InferenceClient
 from huggingface_hub.errors import HfHubHTTPError
 
 from unweave.core.data.chat import ChatFormat
-from unweave.core.data.messages import Conversation, as_messages, is_only_thinking, without_thinking
+from unweave.core.reading.messages import Conversation, as_messages, is_only_thinking, without_thinking
 from unweave.core.retry import retried
 from unweave.core.subject.generation import Prefill
 from unweave.core.subject.language_model import Subject

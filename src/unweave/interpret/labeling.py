@@ -15,13 +15,13 @@ from unweave.core.checkpoint.modeling import UnweaveModel
 from unweave.core.checkpoint.units import Unit, Units
 from unweave.core.data.corpus import Corpus
 from unweave.core.data.windows import chunks
+from unweave.core.journal import Journal
 from unweave.core.llm import LLM
+from unweave.core.reading.arguments import DataArguments
 from unweave.core.settings import check_settings, setting
-from unweave.core.training.arguments import DataArguments
 from unweave.interpret import scoring
 from unweave.interpret.contexts import ReadsContexts, context_units
 from unweave.interpret.harvest import LENGTH, Harvest, spread
-from unweave.interpret.journal import Journal
 
 LABEL_TOKENS = 16
 # Each score's questions become one figure for each unit.

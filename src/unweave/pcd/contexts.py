@@ -2,28 +2,25 @@
 
 import random
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import torch
 
 from unweave.core.checkpoint.units import ContextFiring
 from unweave.core.data.windows import chunks
+from unweave.pcd.asking.decoding import read_activations
+from unweave.pcd.asking.results import SITE
 from unweave.pcd.data import opening_example
-from unweave.pcd.decoding import read_activations
+from unweave.pcd.network import PCDNetwork
 from unweave.pcd.questions.bank import load_bank
 from unweave.pcd.questions.rows import conversation
 from unweave.pcd.questions.tasks import word_pieces
-from unweave.pcd.results import SITE
-
-if TYPE_CHECKING:
-    from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 
 # Short system prompts that say little themselves. Several, so that no concept is credited for one of them.
 OPENINGS = ("The user is", "Remember:", "The word is", "They like", "Note:", "It is")
 
 
 @torch.no_grad()
-def context_firings(model: "PCD", most: int, seed: int = 0) -> Iterator[ContextFiring]:
+def context_firings(model: PCDNetwork, most: int, seed: int = 0) -> Iterator[ContextFiring]:
     """The context concepts that each of up to `most` words fires: the bank's values, then the vocabulary."""
     is_context = model.encoder.is_context()
     if not is_context.any():

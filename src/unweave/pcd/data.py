@@ -6,14 +6,15 @@ The start token is there because models treat their first position as an attenti
 
 from collections.abc import Iterable, Sequence
 from numbers import Integral
-from typing import Any, NamedTuple, TypedDict
+from typing import Any, NamedTuple, Self, TypedDict
 
 import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
+from torch.nn import functional as F
 
 from unweave.core.data.chat import ChatFormat, Rendered
-from unweave.core.data.messages import Conversation, Messages, as_messages
+from unweave.core.reading.messages import Conversation, Messages, as_messages
 from unweave.core.subject.generation import pad
 from unweave.pcd.configuration import TemplateTokens
 
@@ -45,24 +46,49 @@ def decoder_prompt(example: Example, start: int) -> list[int]:
     return [start] * (1 + len(example.span)) + list(example.prompt)
 
 
-def collate(examples: Sequence[Example], start: int) -> Batch:
-    prompts = [decoder_prompt(example, start) for example in examples]
-    decoder_ids, _ = pad([[*prompt, *row.answer[:-1]] for prompt, row in zip(prompts, examples, strict=True)])
+class Sizes(NamedTuple):
+    """The dimensions of a `Batch`."""
+
+    seq: int = 0
+    read: int = 0
+    decoded: int = 0
+    targets: int = 0
+
+    def fitting(self, examples: Sequence[Example], multiple: int = 1) -> Self:
+        """These sizes, raised to a `multiple` wherever `examples` need more."""
+        needed = (
+            max(row.span.stop for row in examples),
+            max(len(row.span) for row in examples),
+            max(len(row.span) + len(row.prompt) + len(row.answer) for row in examples),
+            sum(len(row.answer) for row in examples),
+        )
+        return type(self)(*(max(size, need + -need % multiple) for size, need in zip(self, needed, strict=True)))
+
+
+def collate(examples: Sequence[Example], start: int, least: Sizes | None = None) -> Batch:
+    sizes = (least or Sizes()).fitting(examples)
+    decoder_rows, places, target_ids, weights = [], [], [], []
+    for row, example in enumerate(examples):
+        prompt, count = decoder_prompt(example, start), len(example.answer)
+        decoder_rows.append([*prompt, *example.answer[:-1]])
+        first = row * sizes.decoded + len(prompt) - 1
+        places += range(first, first + count)
+        target_ids += example.answer
+        weights += [1 / max(count, 1) / len(examples)] * count
     positions, mask = pad([example.span for example in examples])
-    targets = [
-        (row * decoder_ids.shape[1] + len(prompt) - 1 + i, id, 1 / len(example.answer) / len(examples))
-        for row, (prompt, example) in enumerate(zip(prompts, examples, strict=True))
-        for i, id in enumerate(example.answer)
-    ]
     return Batch(
-        input_ids=pad([example.input_ids[: example.span.stop] for example in examples])[0],
-        read_positions=positions,
-        read_mask=mask,
-        decoder_input_ids=decoder_ids,
-        target_positions=torch.tensor([target[0] for target in targets], dtype=torch.long),
-        target_ids=torch.tensor([target[1] for target in targets], dtype=torch.long),
-        target_weights=torch.tensor([target[2] for target in targets]),
+        input_ids=_widened(pad([example.input_ids[: example.span.stop] for example in examples])[0], sizes.seq),
+        read_positions=_widened(positions, sizes.read),
+        read_mask=_widened(mask, sizes.read),
+        decoder_input_ids=_widened(pad(decoder_rows)[0], sizes.decoded),
+        target_positions=_widened(torch.tensor(places, dtype=torch.long), sizes.targets),
+        target_ids=_widened(torch.tensor(target_ids, dtype=torch.long), sizes.targets),
+        target_weights=_widened(torch.tensor(weights), sizes.targets),
     )
+
+
+def _widened(tensor: Tensor, size: int) -> Tensor:
+    return F.pad(tensor, (0, max(0, size - tensor.shape[-1])))
 
 
 def window_examples(windows: Int[Tensor, "batch seq"], middle: int, suffix: int) -> list[Example]:

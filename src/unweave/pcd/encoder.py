@@ -86,9 +86,9 @@ class ConceptEncoder(nn.Module):
         """From normalised units to those of the write layer. Without the bottleneck, this is all there is."""
         return torch.addcmul(self.output_mean, self.output_deviation, a)
 
-    def blank(self, like: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens width"]:
+    def blank(self, *tokens: int) -> Float[Tensor, "*tokens width"]:
         """What the decoder gets when no concept is active."""
-        return self.bypass(torch.zeros_like(like))
+        return self.output_mean.expand(*tokens, -1)
 
     @torch.no_grad()
     def calibrate(self, reads: Float[Tensor, "tokens width"], writes: Float[Tensor, "tokens width"]) -> None:

@@ -1,41 +1,34 @@
-"""The PCD: the subject's activations become concepts, and a LoRA decoder answers from those alone."""
+"""The PCD as users hold it."""
 
-import contextlib
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from pathlib import Path
 
 import torch
 from jaxtyping import Bool, Float, Int
-from peft import LoraConfig, inject_adapter_in_model
-from torch import Tensor, nn
-from transformers import PreTrainedModel, PreTrainedTokenizerBase
-from transformers.pytorch_utils import Conv1D
+from torch import Tensor
+from torch.nn import functional as F
+from transformers.utils import ModelOutput
 
-from unweave.core.checkpoint.modeling import Activations, UnweaveModel
-from unweave.core.fast.speed import plain
-from unweave.core.subject.frozen import Frozen
-from unweave.core.subject.probing import check_writable
-from unweave.core.training.memory import reserve
-from unweave.pcd.configuration import PCDConfig
+from unweave.core.checkpoint.cards import public_name
+from unweave.core.subject.adapters import write_lora
+from unweave.pcd.asking.explain import explain, stream
 from unweave.pcd.contexts import context_firings
-from unweave.pcd.data import Batch
-from unweave.pcd.encoder import ConceptEncoder, Encoded
-from unweave.pcd.explain import explain, stream
-from unweave.pcd.results import SITE
+from unweave.pcd.network import PCDNetwork
 
-# Their kernels read `out_proj.weight` directly, so peft refuses to adapt it.
-MAMBA_TYPES = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
+IGNORED = -100  # a label that has no loss
 
 
-class PCDOutput(NamedTuple):
-    loss: Float[Tensor, ""]
-    concepts: Encoded | None
+@dataclass
+class PCDOutput(ModelOutput):
+    loss: Float[Tensor, ""] | None = None
+    logits: Float[Tensor, "batch decoded+1 vocab"] | None = None
+    concept_ids: Int[Tensor, "batch seq k"] | None = None
+    concept_strengths: Float[Tensor, "batch seq k"] | None = None
 
 
-class PCDForConditionalExplanation(UnweaveModel):
-    """A Predictive Concept Decoder. The subject and the decoder share one copy of the weights."""
+class PCDForConditionalExplanation(PCDNetwork):
+    """A Predictive Concept Decoder."""
 
-    config_class = PCDConfig
     card_title = "A Predictive Concept Decoder"
     card_legend = (
         "`shuffled` gives the decoder another row's concepts, and `no_concepts` gives it none. `subject` asks the "
@@ -54,134 +47,56 @@ class PCDForConditionalExplanation(UnweaveModel):
         'print(model.explain(talk, "What is the user\'s job?", ["teacher", "nurse", "farmer", "lawyer"]).answer)'
     )
 
-    def __init__(
-        self, config: PCDConfig, subject: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None
-    ) -> None:
-        super().__init__(config, subject, tokenizer)
-        config.fit_to(self.subject)
-        check_writable(self.subject)
-        self.decoder = self.subject.twin()
-        adapted = self._adapted_matrices()
-        self.sizes = {SITE: config.num_concepts} if config.bottleneck and config.num_concepts else {}
-        at_least = 2 * self.subject.width * sum(self.sizes.values()) + config.lora_rank * len(adapted)
-        reserve(at_least, "Lower num_concepts or lora_rank.")
-        self.encoder = ConceptEncoder(config, self.subject.width).to(self.subject.device)
-        lora = LoraConfig(
-            r=config.lora_rank,
-            lora_alpha=config.lora_alpha,
-            lora_dropout=config.lora_dropout,
-            target_modules=list(adapted),
-            fan_in_fan_out=all(isinstance(layer, Conv1D) for layer in adapted.values()),
-        )
-        inject_adapter_in_model(lora, self.decoder.net)
-        for weight in self._lora().values():
-            weight.data = weight.data.float()
-        self._dropouts = [m for name, m in self.decoder.named_modules() if ".lora_dropout." in name]
-        starts = (tokenizer.bos_token_id, tokenizer.eos_token_id) if tokenizer else ()
-        self.start_id: int = next((id for id in starts if id is not None), 0)
-
-    def _adapted_matrices(self) -> dict[str, nn.Module]:
-        matrices = self.decoder.matrices(self.config.lora_modules)
-        if self.config.lora_modules or self.decoder.net.config.model_type not in MAMBA_TYPES:
-            return matrices
-        return {name: layer for name, layer in matrices.items() if not name.endswith(".out_proj")}
-
-    def train(self, mode: bool = True) -> Any:
-        """Only the LoRA's dropout depends on the mode."""
-        self.training = mode
-        for dropout in self._dropouts:
-            dropout.training = mode
-        return self
-
-    def _lora(self) -> dict[str, Tensor]:
-        return {name: weight for name, weight in self.decoder.net.named_parameters() if ".lora_" in name}
-
-    def own_weights(self) -> dict[str, Tensor]:
-        encoder = self.encoder.state_dict(prefix="encoder.", keep_vars=True)
-        return encoder | {f"decoder.{name}": weight for name, weight in self._lora().items()}
-
-    def unit_weights(self) -> dict[str, Tensor]:
-        """Finetuning leaves these alone, so labels outlast it."""
-        return {name: getattr(self.encoder, name) for name in ("weight", "bias", "mean", "deviation")}
-
-    @property
-    def header(self) -> list[int]:
-        return self.chat.header if self.tokenizer else []
-
-    @torch.no_grad()
-    def unit_activations(self, input_ids: Int[Tensor, "batch seq"]) -> dict[str, Activations]:
-        """A concept fires where it is among the top k."""
-        top = self.encode(self.subject.residual(self.config.read_layer, input_ids))[1]
-        if top is None:
-            raise ValueError("This PCD has no bottleneck, and so no concepts.")
-        places = torch.ones_like(top.indices).nonzero()
-        return {
-            SITE: Activations(torch.column_stack([places[:, :2], top.indices.flatten()]), top.values.flatten().float())
-        }
-
-    def describe(self, concept: int) -> tuple[str | None, float | None]:
-        """A concept's label and firing rate, once the model is labelled."""
-        unit = self.units.get((SITE, concept))
-        return (unit.name, unit.rate) if unit else (None, None)
-
-    def running(self) -> list[Frozen]:
-        return [self.subject, self.decoder]
-
-    @torch.no_grad()
-    def read(
-        self, input_ids: Int[Tensor, "batch seq"], positions: Int[Tensor, "batch read"]
-    ) -> Float[Tensor, "batch read width"]:
-        """The subject's residual stream at `read_layer`, at the given positions of right-padded rows."""
-        stream = self.subject.residual(self.config.read_layer, input_ids)
-        return stream.take_along_dim(positions.to(stream.device)[..., None], dim=1)
-
-    def encode(self, activations: Float[Tensor, "*tokens width"]) -> tuple[Tensor, Encoded | None]:
-        """The vectors that the decoder gets, and the concepts that they are made of."""
-        a = self.encoder.normalize(activations)
-        if not self.config.bottleneck:
-            return self.encoder.bypass(a), None
-        concepts = self.encoder(a)
-        return self.encoder.embed(concepts.indices, concepts.values), concepts
-
-    def writing(
-        self,
-        vectors: Float[Tensor, "batch read width"],
-        mask: Bool[Tensor, "batch read"],
-        starts: Int[Tensor, " batch"] | None = None,
-    ) -> contextlib.AbstractContextManager[None]:
-        """Put `vectors` in the decoder's placeholders, which begin at `starts` (by default, position 1)."""
-
-        def write(stream: Tensor) -> Tensor:
-            first = 1 if starts is None else starts.to(stream.device)[:, None]
-            slot = (torch.arange(stream.shape[1], device=stream.device) - first).expand(len(stream), -1)
-            nearest = slot.clamp(0, mask.shape[1] - 1)
-            filled = (slot == nearest) & mask.to(stream.device).gather(1, nearest)
-            written = vectors.to(stream).take_along_dim(nearest[..., None], dim=1)
-            return torch.where(filled[..., None], written, stream)
-
-        return self.decoder.editing(self.config.write_layer, write)
-
-    def token_losses(self, vectors: Float[Tensor, "batch read width"], batch: Batch) -> Float[Tensor, " targets"]:
-        """−log p_D(s_t | s_<t, a'), for each token of each row's answer."""
-        with self.writing(vectors, batch["read_mask"]):
-            states = self.decoder(batch["decoder_input_ids"]).flatten(0, 1)
-        chosen = states.index_select(0, batch["target_positions"].to(states.device))
-        return self.decoder.head.cross_entropy(chosen, batch["target_ids"])
-
-    def answer_loss(self, vectors: Float[Tensor, "batch read width"], batch: Batch) -> Float[Tensor, ""]:
-        """L = −(1/n) Σ_t log p_D(s_t | s_<t, a'), averaged over the rows."""
-        losses = self.token_losses(vectors, batch)
-        return (losses * batch["target_weights"].to(losses.device)).sum()
-
-    def forward(self, batches: Mapping[str, Batch]) -> dict[str, PCDOutput]:
-        """The loss and the concepts of each named batch. DDP needs all of a step's passes in one call."""
-        outputs = {}
-        for name, batch in batches.items():
-            with contextlib.nullcontext() if name == "suffix" else plain():
-                vectors, concepts = self.encode(self.read(batch["input_ids"], batch["read_positions"]))
-                outputs[name] = PCDOutput(self.answer_loss(vectors, batch), concepts)
-        return outputs
-
     explain = explain
     stream = stream
     context_firings = context_firings
+
+    def forward(
+        self,
+        input_ids: Int[Tensor, "batch seq"],
+        attention_mask: Int[Tensor, "batch seq"] | None = None,
+        read_mask: Bool[Tensor, "batch seq"] | None = None,
+        decoder_input_ids: Int[Tensor, "batch decoded"] | None = None,
+        labels: Int[Tensor, "batch decoded"] | None = None,
+    ) -> PCDOutput:
+        """Encode `input_ids`, and run the decoder on the concepts and then on `decoder_input_ids`.
+
+        `read_mask` chooses the tokens whose concepts the decoder gets: by default, all but each row's first, which is
+        an attention sink. `logits[:, i]` predicts the decoder's token i, and the last its next token. `labels` are
+        those tokens, with -100 where there is no loss. Alone, they are also the decoder's input.
+        """
+        is_real = torch.ones_like(input_ids).bool() if attention_mask is None else attention_mask.bool()
+        is_read = is_real & (is_real.cumsum(1) > 1 if read_mask is None else read_mask.bool())
+        if decoder_input_ids is None:
+            decoder_input_ids = input_ids[:, :0] if labels is None else labels.clamp(min=0)
+        with torch.no_grad():
+            activations = self.subject.residual(self.config.read_layer, input_ids, attention_mask)
+        vectors, concepts = self.encode(activations)
+        with self.recomputing():
+            states = self._decode(vectors, is_read.to(vectors.device), decoder_input_ids.to(vectors.device))
+        logits, loss = self.decoder.head.logits(states), None
+        if labels is not None:
+            loss = F.cross_entropy(
+                logits[:, :-1].flatten(0, 1), labels.to(logits.device).flatten(), ignore_index=IGNORED
+            )
+        return PCDOutput(loss, logits, *(concepts[:2] if concepts else ()))
+
+    def _decode(self, vectors: Tensor, is_read: Tensor, text: Tensor) -> Float[Tensor, "batch decoded+1 width"]:
+        """Each row is padding, the start token, the placeholders of the tokens that are read, and `text`."""
+        is_read, order = is_read.sort(dim=1, stable=True)
+        vectors = vectors.take_along_dim(order[..., None], dim=1)
+        is_real = F.pad(is_read, (0, 1 + text.shape[1]), value=True)  # one place earlier: the start token's
+        ids = F.pad(text, (1 + is_read.shape[1], 0), value=self.start_id)
+        with self.writing(vectors, is_read):
+            return self.decoder(ids, is_real)[:, is_read.shape[1] :]
+
+    def export_adapter(self, folder: str | Path) -> None:
+        """Write the decoder's LoRA, for `PeftModel.from_pretrained(subject, folder)`."""
+        weights = self.lora_weights()
+        names = [name.partition(".lora_A")[0] for name in weights if ".lora_A" in name]
+        pairs = {
+            name: (weights[f"{name}.lora_A.default.weight"], weights[f"{name}.lora_B.default.weight"]) for name in names
+        }
+        write_lora(
+            Path(folder), self.subject.net, pairs, self.config.lora_alpha, public_name(self.config.subject_id or "")
+        )

@@ -3,7 +3,7 @@
 import itertools
 import random
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import torch
 from jaxtyping import Float
@@ -13,11 +13,9 @@ from tqdm.auto import tqdm
 
 from unweave.core.data.windows import chunks
 from unweave.core.subject.generation import pad
+from unweave.pcd.asking.decoding import read_activations
 from unweave.pcd.data import Example
-from unweave.pcd.decoding import read_activations
-
-if TYPE_CHECKING:
-    from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.network import PCDNetwork
 
 GROUP = 4  # rows that differ only in the word
 RIDGE, QUIET = 3e-4, 1e-2
@@ -49,7 +47,7 @@ def plant_words(
 
 
 def read_features(
-    model: "PCD", examples: Sequence[Example], pool: Callable[[Float[Tensor, "read width"]], Tensor]
+    model: PCDNetwork, examples: Sequence[Example], pool: Callable[[Float[Tensor, "read width"]], Tensor]
 ) -> Float[Tensor, "rows places width"]:
     """`pool` of each span's normalised activations."""
     order = sorted(range(len(examples)), key=lambda i: examples[i].span.stop)
@@ -60,7 +58,7 @@ def read_features(
     return torch.stack([found[i] for i in range(len(examples))])
 
 
-def word_vectors(model: "PCD", words: Sequence[str]) -> Float[Tensor, "words width"]:
+def word_vectors(model: PCDNetwork, words: Sequence[str]) -> Float[Tensor, "words width"]:
     """What the decoder has at its write layer when it reads each word, averaged over the word's tokens."""
     parts = []
     for batch in chunks(model.chat.encode([f" {word}" for word in words]), 256):

@@ -5,7 +5,7 @@ from typing import Any, Literal
 
 from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.settings import setting
-from unweave.core.subject.frozen import matches
+from unweave.core.subject.names import matching_names
 
 SPARE = 8
 
@@ -54,7 +54,7 @@ class VPDConfig(UnweaveConfig):
             return {name: shape[sides[name] == "input"] for name, shape in shapes.items()}
         sizes = {name: min(shape) + SPARE for name, shape in shapes.items()}
         for pattern, size in ({"*": wanted} if isinstance(wanted, int) else wanted or {}).items():
-            names = [pattern] if pattern in shapes else [name for name in shapes if matches(name, pattern)]
+            names = matching_names(pattern, shapes)
             if not names:
                 raise ValueError(f"num_subcomponents names {pattern!r}, which matches none of {list(shapes)}.")
             if size < 1:

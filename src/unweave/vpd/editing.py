@@ -1,7 +1,10 @@
 """Editing the subject's weights through subcomponents. Each edit replaces one U[c], a rank-one change of W."""
 
+import contextlib
 import functools
-from collections.abc import Sequence
+import sys
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -10,9 +13,12 @@ from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from unweave.core.checkpoint.cards import public_name
 from unweave.core.checkpoint.storage import read_json
-from unweave.core.fast.speed import holding
-from unweave.vpd.components import OVERRIDES, unit_sides, weight_of
+from unweave.core.context import variable_set
+from unweave.core.subject.adapters import write_lora
+from unweave.core.subject.generation import Prefill
+from unweave.vpd.layers.components import OVERRIDES, unit_sides, weight_of
 from unweave.vpd.modeling import VPDDecomposition
 
 NEARBY = 20  # tokens on either side of a firing
@@ -26,6 +32,9 @@ class Edit(NamedTuple):
     token: int | None = None  # what it now promotes
 
 
+Members = Iterable[Sequence[Any]]  # (matrix, unit) pairs, such as the `members` of one of `cluster`'s components
+
+
 def scale(model: VPDDecomposition, matrix: str, unit: int, factor: float) -> Edit:
     matrix = model.find(matrix, unit)
     return Edit(matrix, unit, factor * model.components[matrix].U[unit].detach())
@@ -33,6 +42,14 @@ def scale(model: VPDDecomposition, matrix: str, unit: int, factor: float) -> Edi
 
 def remove(model: VPDDecomposition, matrix: str, unit: int) -> Edit:
     return scale(model, matrix, unit, 0.0)
+
+
+def scale_all(model: VPDDecomposition, members: Members, factor: float) -> list[Edit]:
+    return [scale(model, matrix, unit, factor) for matrix, unit in members]
+
+
+def remove_all(model: VPDDecomposition, members: Members) -> list[Edit]:
+    return scale_all(model, members, 0.0)
 
 
 @torch.no_grad()
@@ -50,13 +67,15 @@ def redirect(
     activations, lengths = [], []
     for ids in windows.split(BATCH):
         inputs = model.clean_pass(ids)[1]
-        fires = model.split(model.gate_values(inputs))[matrix][..., unit] > 0
-        activations.append(inputs[list(model.sizes).index(matrix)][fires].float() @ part.V[:, unit])
-        lengths.append(subject.residual(subject.num_layers, ids)[fires].float().norm(dim=-1))
+        fires = model.split(model.gate_values(inputs))[matrix][..., unit].cpu() > 0
+        x, stream = inputs[list(model.sizes).index(matrix)], subject.residual(subject.num_layers, ids)
+        activations.append((x.to(part.V) @ part.V[:, unit]).cpu()[fires])
+        lengths.append(stream.float().norm(dim=-1).cpu()[fires])
     if not len(a := torch.cat(activations)):
         raise ValueError(f"{matrix} #{unit} never fires in {windows.numel():,} tokens, so it can't be redirected.")
     size = strength * torch.cat(lengths).median() / a.abs().mean() * a.mean().sign()
-    return Edit(matrix, unit, size * F.normalize((E[token] - E.mean(0)).float(), dim=0).to(a.device), token)
+    direction = F.normalize((E[token] - E.mean(0)).float(), dim=0)
+    return Edit(matrix, unit, float(size) * direction.to(part.U.device), token)
 
 
 def _changes(model: VPDDecomposition, edits: Sequence[Edit]) -> dict[str, tuple[Tensor, Tensor]]:
@@ -73,13 +92,47 @@ def _changes(model: VPDDecomposition, edits: Sequence[Edit]) -> dict[str, tuple[
     return changes
 
 
-def _edited_states(model: VPDDecomposition, edits: Sequence[Edit], input_ids: Tensor) -> Tensor:
+def _adding(
+    model: VPDDecomposition, changes: Mapping[str, tuple[Tensor, Tensor]]
+) -> contextlib.AbstractContextManager[None]:
+    """Each named matrix also writes xV·change."""
+
     def apply(layer: nn.Module, V: Tensor, change: Tensor, x: Tensor) -> Tensor:
         return layer(x) + (x.to(V) @ V @ change).to(x)
 
-    changes = _changes(model, edits).items()
-    with holding(OVERRIDES, {name: functools.partial(apply, model.components[name].layer, *c) for name, c in changes}):
+    layers = {name: model.components[name].layer for name in changes}
+    return variable_set(OVERRIDES, {name: functools.partial(apply, layers[name], *changes[name]) for name in changes})
+
+
+def applied(model: VPDDecomposition, edits: Sequence[Edit]) -> contextlib.AbstractContextManager[None]:
+    """While this lasts, this thread's passes of `model.masked` are the edited subject's."""
+    return _adding(model, _changes(model, edits) if edits else {})
+
+
+def scaled(model: VPDDecomposition, factors: Float[Tensor, " total"]) -> contextlib.AbstractContextManager[None]:
+    """As `applied`, with a factor for every subcomponent. Gradients flow to the factors."""
+    changes = {}
+    for name, own in model.split(factors).items():
+        if factors.requires_grad or (own != 1).any():
+            part = model.components[name]
+            changes[name] = part.V.detach(), (own.to(part.U) - 1)[:, None] * part.U.detach()
+    return _adding(model, changes)
+
+
+def _edited_states(model: VPDDecomposition, edits: Sequence[Edit], input_ids: Tensor) -> Tensor:
+    with applied(model, edits):
         return model.masked(input_ids)
+
+
+@torch.no_grad()
+def generate(
+    model: VPDDecomposition, edits: Sequence[Edit], prompt: str | Sequence[int], max_new_tokens: int = 20
+) -> str:
+    """The edited subject's greedy continuation of plain text. With no edits, the subject's own."""
+    ids = model.encode(prompt, model.subject.context_length or sys.maxsize)
+    with applied(model, edits):
+        new = Prefill(model.masked, ids.tolist()).generate(max_new_tokens, model.chat.special_ids)[0]
+    return "".join(model.chat.pieces([*ids[0].tolist(), *new])[ids.shape[1] :])
 
 
 def edited_logits(model: VPDDecomposition, edits: Sequence[Edit], input_ids: Int[Tensor, "batch seq"]) -> Tensor:
@@ -99,10 +152,10 @@ def edit_effects(model: VPDDecomposition, edits: Sequence[Edit], windows: Tensor
         before, inputs = model.clean_pass(ids)
         z, after = model.split(model.gate_values(inputs)), _edited_states(model, edits, ids)
         firing.append(torch.stack([z[edit.matrix][..., edit.unit] > 0 for edit in edits]).any(0).cpu())
-        found = [head.divergence(head.target(before), after)]
+        figures = [head.divergence(head.target(before), after)]
         for states in (before, after) if tokens else ():
-            found.append(sum((-head.cross_entropy(states, torch.full_like(ids, token))).exp() for token in tokens))
-        measures.append(torch.stack(found, -1).cpu())
+            figures.append(sum((-head.cross_entropy(states, torch.full_like(ids, token))).exp() for token in tokens))
+        measures.append(torch.stack(figures, -1).cpu())
     fires, values = torch.cat(firing), torch.cat(measures)
     near = F.max_pool1d(fires.float(), 2 * NEARBY + 1, 1, NEARBY).bool()
 
@@ -128,3 +181,21 @@ def export_edited(model: VPDDecomposition, edits: Sequence[Edit], folder: str | 
     edited.save_pretrained(folder)
     if model.tokenizer:
         model.tokenizer.save_pretrained(folder)
+
+
+def export_adapter(model: VPDDecomposition, edits: Sequence[Edit], folder: str | Path) -> None:
+    """Save the edits as a LoRA, for `PeftModel.from_pretrained(subject, folder)`. Each edit takes one rank."""
+    reads, writes = defaultdict(list), defaultdict(list)
+    for name, (V, change) in _changes(model, edits).items():
+        owner, rows = model.place_of(name)
+        whole = change.new_zeros(len(weight_of(model.subject.net.get_submodule(owner))), len(change))
+        whole[rows] = change.T
+        reads[owner] += V.T.unbind()
+        writes[owner] += whole.T.unbind()
+    rank = max(map(len, reads.values()))
+
+    def padded(vectors: list[Tensor]) -> Float[Tensor, "rank width"]:
+        return F.pad(torch.stack(vectors), (0, 0, 0, rank - len(vectors)))
+
+    pairs = {owner: (padded(reads[owner]), padded(writes[owner]).T) for owner in reads}
+    write_lora(Path(folder), model.subject.net, pairs, rank, public_name(model.config.subject_id or ""))

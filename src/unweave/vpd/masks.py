@@ -9,14 +9,16 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor
 
-from unweave.core.fast.speed import fusible
-from unweave.vpd.gates import importance
+from unweave.core.fast.compiling import fusible
+from unweave.vpd.layers.gates import importance
+from unweave.vpd.layers.replay import Outputs, replaying
 from unweave.vpd.modeling import Masks, VPDDecomposition
-from unweave.vpd.replay import Outputs, replaying
 
 
 def uniform(*shape: int, device: torch.device, generator: torch.Generator | None = None) -> Tensor:
     """U(0, 1) in 65,536 levels. A CPU draws numbers one by one, so each 64-bit draw is cut into four."""
+    if device.type != "cpu":
+        return torch.rand(shape, device=device, generator=generator)
     count = math.prod(shape)
     words = torch.empty(math.ceil(count / 4), dtype=torch.int64, device=device).random_(
         -(2**63), None, generator=generator

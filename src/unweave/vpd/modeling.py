@@ -1,7 +1,7 @@
 """The decomposition: a subject whose matrices can be masked, subcomponent by subcomponent and token by token."""
 
 import functools
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,15 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.modeling_outputs import CausalLMOutput
 
 from unweave.core.checkpoint.modeling import Activations, UnweaveModel
-from unweave.core.fast.speed import compute_dtype, holding
+from unweave.core.context import variable_set
+from unweave.core.fast.precision import compute_dtype
+from unweave.core.memory import reserve
 from unweave.core.settings import refuse_unknown
-from unweave.core.subject.frozen import Frozen, UnsupportedSubjectError, matches
-from unweave.core.training.memory import STORED, reserve
-from unweave.vpd.components import (
+from unweave.core.subject.frozen import Frozen, UnsupportedSubjectError
+from unweave.core.subject.names import ByMatrix, matching_names, one_name
+from unweave.vpd import plots
+from unweave.vpd.configuration import VPDConfig
+from unweave.vpd.layers.components import (
     OVERRIDES,
     DecomposedLinear,
     clip_token_gradients,
@@ -25,13 +29,12 @@ from unweave.vpd.components import (
     unit_sides,
     weight_of,
 )
-from unweave.vpd.configuration import VPDConfig
-from unweave.vpd.evaluation import plots
-from unweave.vpd.evaluation.validity import recorded_verdict
-from unweave.vpd.fused import split_fused
-from unweave.vpd.gates import gate_parameters, importance, make_gate
-from unweave.vpd.replay import allow_replay
-from unweave.vpd.vectors import VectorSubject
+from unweave.vpd.layers.fused import split_fused
+from unweave.vpd.layers.gates import gate_parameters, importance, make_gate
+from unweave.vpd.layers.replay import allow_replay
+from unweave.vpd.layers.slopes import mean_effects
+from unweave.vpd.layers.vectors import VectorSubject
+from unweave.vpd.validity import recorded_verdict
 
 Masks = Mapping[str, Tensor]
 Factors = Mapping[str, tuple[Tensor, Tensor]]
@@ -62,7 +65,11 @@ class VPDDecomposition(UnweaveModel):
     subject_defaults = {"dtype": torch.float32}  # half precision alone shows up as KL
 
     def __init__(
-        self, config: VPDConfig, subject: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None
+        self,
+        config: VPDConfig,
+        subject: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        stored: int | None = None,
     ) -> None:
         super().__init__(config, subject, tokenizer)
         self.masked = self.subject.twin()
@@ -80,11 +87,11 @@ class VPDDecomposition(UnweaveModel):
         d_in = sum(shape[1] for shape in shapes.values())
         factors = sum(sum(shapes[name]) * size for name, size in self.sizes.items())
         parameters = factors + gate_parameters(config, d_in, sum(self.sizes.values()))
-        reserve(parameters, "Lower num_subcomponents or gate_width, or choose fewer matrices.")
+        reserve(parameters, stored, "Lower num_subcomponents or gate_width, or choose fewer matrices.")
         self.components = {name: DecomposedLinear(name, layers[name], size) for name, size in self.sizes.items()}
         for name, component in self.components.items():
             self.masked.net.set_submodule(name, component)
-            if config.init != "random" and STORED.get() is None:
+            if config.init != "random" and stored is None:
                 component.start_exact(sides[name])
         self.gate = make_gate(config, d_in, list(self.sizes.values())).to(self.subject.device)
         self._check_matrices_are_called()
@@ -118,7 +125,7 @@ class VPDDecomposition(UnweaveModel):
     @property
     def validity(self) -> dict[str, Any]:
         """`valid`, `robust` and, in words, `validity`: from the held-out figures that the checkpoint records."""
-        return recorded_verdict(self.run.get("metrics", {}))
+        return recorded_verdict(self.run.metrics)
 
     def card_verdict(self, metrics: dict[str, Any]) -> str:
         return str(metrics.get("verdict", ""))
@@ -128,7 +135,7 @@ class VPDDecomposition(UnweaveModel):
             plots.draw_evaluation(metrics, file)
         return "matrices" in metrics
 
-    def running(self) -> list[Frozen]:
+    def networks(self) -> list[Frozen]:
         """Only the twin runs in training. The subject's own matrices stay in full precision, for Δ."""
         return [self.masked]
 
@@ -138,12 +145,10 @@ class VPDDecomposition(UnweaveModel):
 
     def find(self, pattern: str, unit: int) -> str:
         """The full name of the one decomposed matrix that `pattern` matches, if it has such a subcomponent."""
-        names = [pattern] if pattern in self.sizes else [name for name in self.sizes if matches(name, pattern)]
-        if len(names) != 1:
-            raise ValueError(f"{pattern!r} must match one matrix of: {', '.join(names or self.sizes)}.")
-        if unit not in range(self.sizes[names[0]]):
-            raise ValueError(f"{names[0]} has subcomponents 0 to {self.sizes[names[0]] - 1}, not {unit!r}.")
-        return names[0]
+        name = one_name(pattern, self.sizes)
+        if unit not in range(self.sizes[name]):
+            raise ValueError(f"{name} has subcomponents 0 to {self.sizes[name] - 1}, not {unit!r}.")
+        return name
 
     def encode(self, text: str | Sequence[int], limit: int) -> Int[Tensor, "1 seq"]:
         """Plain text as training reads it: behind the BOS token, if there is one, and with no chat template."""
@@ -200,7 +205,7 @@ class VPDDecomposition(UnweaveModel):
             inputs[part.name] = x.reshape(*self.subject.token_shape(input_ids), len(part.V))
             return part.layer(x)
 
-        with holding(OVERRIDES, {name: functools.partial(record, part) for name, part in self.components.items()}):
+        with variable_set(OVERRIDES, {name: functools.partial(record, part) for name, part in self.components.items()}):
             states = self.masked(input_ids, attention_mask)
         return states, [inputs[name] for name in self.components]
 
@@ -224,13 +229,21 @@ class VPDDecomposition(UnweaveModel):
     ) -> dict[str, Float[Tensor, "batch seq C"]]:
         """How much each token needs each subcomponent, from 0 to 1."""
         _, inputs = self.clean_pass(input_ids, attention_mask)
-        return self.split(importance(self.gate_values(inputs, attention_mask)))
+        return ByMatrix(self.split(importance(self.gate_values(inputs, attention_mask))))
 
     @torch.no_grad()
     def unit_activations(self, input_ids: Int[Tensor, "batch seq"]) -> dict[str, Activations]:
         """A subcomponent fires where g > 0, with g as its strength."""
-        found = {name: (g, g.nonzero()) for name, g in self.importances(input_ids).items()}
-        return {name: Activations(places, g[places.unbind(1)].float()) for name, (g, places) in found.items()}
+        return {name: Activations(g.nonzero(), g[g != 0].float()) for name, g in self.importances(input_ids).items()}
+
+    @torch.no_grad()
+    def unit_directions(self, batches: Sequence[Tensor]) -> Float[Tensor, "total width"]:
+        """With the sign that each subcomponent's activation mostly has where it is important."""
+        signs = torch.zeros(sum(self.sizes.values()))
+        for batch in batches:
+            inputs = self.clean_pass(batch)[1]
+            signs += (self.inner_activations(inputs).sign() * importance(self.gate_values(inputs))).sum((0, 1)).cpu()
+        return signs.sign()[:, None] * mean_effects(self.masked, list(self.components.values()), batches)
 
     def masked_pass(
         self,
@@ -249,7 +262,7 @@ class VPDDecomposition(UnweaveModel):
             y = masked_linear(tokens, part.W, part.bias, V, U, masks[name].to(V), r if r is None else r.to(V))
             return clip_token_gradients(y, token_clip).reshape(*x.shape[:-1], -1)
 
-        with holding(OVERRIDES, {name: functools.partial(apply, name) for name in masks}):
+        with variable_set(OVERRIDES, {name: functools.partial(apply, name) for name in masks}):
             return self.masked(input_ids, attention_mask)
 
     def forward(
@@ -258,25 +271,28 @@ class VPDDecomposition(UnweaveModel):
         masks: Masks | None = None,
         delta_masks: Masks | None = None,
         attention_mask: Tensor | None = None,
-        objective: Callable[[Tensor], Any] | None = None,
-    ) -> Any:
+    ) -> CausalLMOutput:
         """The logits with subcomponents scaled by `masks` ([batch, seq, C]) and Δ by `delta_masks` ([batch, seq]).
 
-        Without masks they are the subject's own. The trainer passes its `objective` instead, because DDP needs
-        all of a step's passes inside one call.
+        Without masks they are the subject's own. A key is a matrix's name, or a pattern as in `matrices`.
         """
-        if objective is not None:
-            return objective(input_ids)
-        masks, delta_masks = dict(masks or {}), dict(delta_masks or {})
-        refuse_unknown([*masks, *delta_masks], self.sizes, "matrix")
+        masks, delta_masks = self._by_full_name(masks), self._by_full_name(delta_masks)
         shape = self.subject.token_shape(input_ids)
         for name in delta_masks:
             masks.setdefault(name, torch.ones(self.sizes[name]))
             delta_masks[name] = _broadcast(delta_masks[name], shape, f"The Δ mask of {name}")
         for name, mask in masks.items():
             masks[name] = _broadcast(mask, (*shape, self.sizes[name]), f"The mask of {name}")
-        states = self.masked_pass(input_ids, masks, delta_masks, self.factors() if masks else {}, attention_mask)
+        with self.recomputing():
+            states = self.masked_pass(input_ids, masks, delta_masks, self.factors() if masks else {}, attention_mask)
         return CausalLMOutput(logits=self.subject.head.logits(states))
+
+    def _by_full_name(self, masks: Masks | None) -> dict[str, Tensor]:
+        """Of the patterns that match a matrix, the last counts."""
+        masks = masks or {}
+        matched = {pattern: matching_names(pattern, self.sizes) for pattern in masks}
+        refuse_unknown((pattern for pattern, names in matched.items() if not names), self.sizes, "matrix")
+        return {name: masks[pattern] for pattern, names in matched.items() for name in names}
 
 
 def _broadcast(mask: Tensor, shape: tuple[int, ...], what: str) -> Tensor:

@@ -11,18 +11,18 @@ from typing import Any
 
 import yaml
 from huggingface_hub import EvalResult, ModelCard, ModelCardData
+from transformers import TrainingArguments
 
 from unweave.core.checkpoint.configuration import UnweaveConfig
-from unweave.core.data.record import ROW_RECORD, TEXT_RECORD
 from unweave.core.data.sampling import SAMPLED
+from unweave.core.reading.arguments import DataArguments
 from unweave.core.reading.files import is_local
+from unweave.core.reading.record import ROW_RECORD, TEXT_RECORD
+from unweave.core.run import Run
 from unweave.core.tables import as_text, flatten, markdown_table
-from unweave.core.training.arguments import DataArguments, UnweaveTrainingArguments
 
-RUN_NAME, CARD_NAME, PICTURE_NAME = "run.json", "README.md", "evaluation.png"
+CARD_NAME, PICTURE_NAME = "README.md", "evaluation.png"
 MARK = "<!-- Written by unweave at each save. Delete this line to keep your own edits. -->"
-# In a run, beside its figures: the name of the text that they were measured on, and whether it was surely unseen.
-MEASURED_ON = "measured_on"
 
 
 def public_name(name: str) -> str:
@@ -30,10 +30,10 @@ def public_name(name: str) -> str:
     return Path(os.path.abspath(name)).name if name and is_local(name) else name  # noqa: PTH100
 
 
-def public_run(run: dict[str, Any]) -> dict[str, Any]:
+def public_run(run: Run) -> Run:
     """A copy of a run with its local paths cut."""
     run = copy.deepcopy(run)
-    for part in (*run.get("stages", []), run.get(MEASURED_ON, {})):
+    for part in (*run.stages, run.measured_on):
         names = (key for key, value in part.items() if isinstance(value, str) and key not in (TEXT_RECORD, ROW_RECORD))
         part |= {key: public_name(part[key]) for key in names}
     return run
@@ -47,11 +47,11 @@ def data_name(stage: dict[str, Any], key: str = "dataset") -> str:
     return public_name(stage.get(key) or stage.get("dataset") or stage.get("text") or SAMPLED)
 
 
-def write_card(draft: Path, model: Any, config: UnweaveConfig, run: dict[str, Any], name: str) -> None:
+def write_card(draft: Path, model: Any, config: UnweaveConfig, run: Run, name: str) -> None:
     """Write the card, and its picture if the method has one. `name` is what loads the checkpoint."""
-    subject, stages = public_name(config.subject_id or "an unnamed model"), run.get("stages", [])
-    metrics, measured = run.get("metrics", {}), run.get(MEASURED_ON, {})
-    held_out = public_name(measured.get("text") or data_name(stages[-1] if stages else {}, "eval_dataset"))
+    subject, stages = public_name(config.subject_id or "an unnamed model"), run.stages
+    metrics, measured = run.metrics, run.measured_on
+    held_out = public_name(measured.get("text") or data_name(run.last_stage, "eval_dataset"))
     slug = re.sub(r"[^\w./-]", "-", held_out, flags=re.ASCII)  # the Hub wants something like a dataset id
     results = [EvalResult("interpretability", slug, held_out, key, value) for key, value in flatten(metrics).items()]
     header = ModelCardData(
@@ -100,7 +100,8 @@ def _training(config: UnweaveConfig, stages: list[dict[str, Any]]) -> Iterator[s
     """The settings that a recipe can hold: the config's, and those of each stage that unweave defines."""
     own = (field.name for field in dataclasses.fields(config) if "help" in field.metadata)
     yield _yaml({name: value for name in own if len(str(value := getattr(config, name))) < 200})
-    general = {field.name for field in dataclasses.fields(UnweaveTrainingArguments)} | {"text", TEXT_RECORD, ROW_RECORD}
+    general = {field.name for field in dataclasses.fields(TrainingArguments)}
+    general |= {"eval_windows", "text", TEXT_RECORD, ROW_RECORD}
     general -= {"max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "seed"}
     general -= {"warmup_steps", "lr_scheduler_type"} | {field.name for field in dataclasses.fields(DataArguments)}
     for number, stage in enumerate(stages, 1):

@@ -1,11 +1,13 @@
 """The base model: a frozen subject, and checkpoints that hold only what was trained around it."""
 
+import contextlib
 import copy
 import functools
 import os
 import shutil
 import tempfile
 import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
@@ -17,19 +19,19 @@ from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from unweave.core.checkpoint import storage
-from unweave.core.checkpoint.cards import CARD_NAME, PICTURE_NAME, RUN_NAME, public_name, public_run
+from unweave.core.checkpoint.cards import CARD_NAME, PICTURE_NAME, public_name, public_run
 from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.checkpoint.units import EXAMPLES_NAME, UNITS_NAME, Units, weights_digest
 from unweave.core.checkpoint.writing import write
 from unweave.core.data.chat import ChatFormat
-from unweave.core.fast.speed import holding
+from unweave.core.fast.path import FastPath
+from unweave.core.run import RUN_NAME, Run
 from unweave.core.settings import refuse_unknown
 from unweave.core.subject.fingerprint import fingerprint, same_weights
 from unweave.core.subject.frozen import Frozen
 from unweave.core.subject.language_model import Subject
 from unweave.core.subject.loading import HUB_OPTIONS, SUBJECT_OPTIONS, SubjectLike, load_subject
 from unweave.core.subject.probing import probe
-from unweave.core.training.memory import STORED
 
 
 class Activations(NamedTuple):
@@ -49,6 +51,7 @@ class UnweaveModel(PreTrainedModel):
 
     accepts_loss_kwargs = False
     supports_gradient_checkpointing = True
+    recomputes_blocks = False
     # What the card says of the method and of its metrics, and code that uses a loaded `model`.
     card_title: str
     card_legend: str
@@ -60,8 +63,13 @@ class UnweaveModel(PreTrainedModel):
     subject_defaults: dict[str, Any] = {}
 
     def __init__(
-        self, config: UnweaveConfig, subject: PreTrainedModel, tokenizer: PreTrainedTokenizerBase | None = None
+        self,
+        config: UnweaveConfig,
+        subject: PreTrainedModel,
+        tokenizer: PreTrainedTokenizerBase | None = None,
+        stored: int | None = None,
     ) -> None:
+        """`stored` is the count of numbers in the checkpoint that is about to be loaded, if one is."""
         super().__init__(config)
         self.subject = self.freeze(subject)
         self._fingerprint = fingerprint(subject)
@@ -78,8 +86,7 @@ class UnweaveModel(PreTrainedModel):
         self.tokenizer = tokenizer
         self._chat = None if tokenizer is None else ChatFormat(tokenizer, config.template_date)
         self.stock_tokenizer: str | None = None  # the digest of the subject's own
-        # The settings and metrics of training, which the card is written from.
-        self.run: dict[str, Any] = {}
+        self.run = Run()
         self.units = Units()
         self.stored_dtype = torch.float32
 
@@ -166,15 +173,15 @@ class UnweaveModel(PreTrainedModel):
         if isinstance(subject, str | os.PathLike) and loading.get("dtype", "auto") == "auto":
             loading["dtype"] = config.subject_dtype
         loaded = load_subject(subject, tokenizer, revision, **hub, **loading)
-        with torch.random.fork_rng(devices=[]), holding(STORED, stored):
-            model = cls(config, loaded.model, loaded.tokenizer)
+        with torch.random.fork_rng(devices=[]):
+            model = cls(config, loaded.model, loaded.tokenizer, stored)
         model.stock_tokenizer = loaded.stock_tokenizer
         if loaded.name and (config.subject_id is None or config.subject_revision is None):
             config.subject_id, config.subject_revision = loaded.name, loaded.revision
         model.stored_dtype = storage.load_into(model.own_weights(), weights)
         optional = functools.partial(cached_file, checkpoint, _raise_exceptions_for_missing_entries=False, **place)
         if run := optional(RUN_NAME):
-            model.run = storage.read_json(run)
+            model.run = storage.read_run(run)
         if units := optional(UNITS_NAME):
             model.units = Units.load(units, optional(EXAMPLES_NAME))
             model.drop_stale_units()
@@ -192,12 +199,16 @@ class UnweaveModel(PreTrainedModel):
         """Every tensor that the method adds to the subject."""
         raise NotImplementedError
 
-    def running(self) -> list[Frozen]:
+    def networks(self) -> list[Frozen]:
         """Which of the subject and its twin run in training."""
         raise NotImplementedError
 
     def unit_activations(self, input_ids: Int[Tensor, "batch seq"]) -> dict[str, Activations]:
         """Which units fire at which tokens, for each site."""
+        raise NotImplementedError
+
+    def unit_directions(self, batches: Sequence[Tensor]) -> Float[Tensor, "units width"]:
+        """What each unit writes, as a direction that the subject's head can read. 0 where that is not known."""
         raise NotImplementedError
 
     @property
@@ -295,6 +306,30 @@ class UnweaveModel(PreTrainedModel):
     def init_weights(self) -> None: ...
     def tie_weights(self, *args: Any, **kwargs: Any) -> None: ...
 
-    # The Trainer's fast path does the checkpointing, because transformers' own is off in eval mode.
-    def gradient_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None: ...
-    def activation_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None: ...
+    def _apply(self, convert: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        """`half()` and `to(dtype)` narrow the subject alone, as the `dtype` of `from_subject` does."""
+        exact = {name: weight.detach() for name, weight in self.own_weights().items()}
+        super()._apply(convert, recurse)
+        for name, weight in self.own_weights().items():
+            if weight.itemsize < exact[name].itemsize:
+                weight.data = exact[name].to(weight.device)
+        return self
+
+    # transformers' own checkpointing is off in eval mode, in which the subject always is.
+
+    def gradient_checkpointing_enable(self, *args: Any, **kwargs: Any) -> None:
+        self.recomputes_blocks = True
+
+    def gradient_checkpointing_disable(self) -> None:
+        self.recomputes_blocks = False
+
+    activation_checkpointing_enable = gradient_checkpointing_enable
+    activation_checkpointing_disable = gradient_checkpointing_disable
+
+    def recomputing(self) -> contextlib.AbstractContextManager[None]:
+        """For `forward`. A trainer's fast path does the same for its own passes."""
+        return (
+            FastPath(checkpoint_blocks=True).applied(self.networks())
+            if self.recomputes_blocks
+            else contextlib.nullcontext()
+        )

@@ -18,6 +18,7 @@ from transformers import PreTrainedConfig, PreTrainedTokenizerBase, PreTrainedTo
 
 from unweave.core.checkpoint.configuration import FORMAT_VERSION, UnweaveConfig
 from unweave.core.reading.files import check_source
+from unweave.core.run import Run
 from unweave.core.subject.loading import cache_folder
 
 
@@ -141,3 +142,8 @@ def locate_subject(config: UnweaveConfig) -> str:
         f"This checkpoint's subject, {config.subject_id or 'a model made in memory'}, is not on the Hub and was "
         "not found here. Give a copy of it as `subject`."
     )
+
+
+def read_run(file: str | os.PathLike[str]) -> Run:
+    saved = read_json(file)
+    return Run(**{field.name: saved[field.name] for field in dataclasses.fields(Run) if field.name in saved})

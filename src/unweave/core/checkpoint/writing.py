@@ -1,9 +1,8 @@
 """Writing a model's checkpoint: its own weights, its run, labels, a card, and a tokenizer if it needs one."""
 
-import json
 import shutil
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 from safetensors.torch import save_file
@@ -11,13 +10,11 @@ from torch import Tensor, nn
 from transformers.utils import SAFE_WEIGHTS_NAME
 
 from unweave.core.checkpoint import storage
-from unweave.core.checkpoint.cards import CARD_NAME, RUN_NAME, is_users, write_card
+from unweave.core.checkpoint.cards import CARD_NAME, is_users, write_card
 from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.checkpoint.units import weights_digest
+from unweave.core.run import RUN_NAME, Run
 from unweave.core.subject.loading import tokenizer_digest
-
-if TYPE_CHECKING:
-    from unweave.core.checkpoint.modeling import UnweaveModel
 
 
 def _stored(weights: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]:
@@ -27,15 +24,7 @@ def _stored(weights: dict[str, Tensor], dtype: torch.dtype) -> dict[str, Tensor]
     }
 
 
-def write(
-    model: "UnweaveModel",
-    folder: Path,
-    config: UnweaveConfig,
-    run: dict[str, Any],
-    dtype: Any,
-    name: str,
-    examples: bool,
-) -> None:
+def write(model: Any, folder: Path, config: UnweaveConfig, run: Run, dtype: Any, name: str, examples: bool) -> None:
     own = model.own_weights()
     if dtype is None:
         lossless = all((own[key] == w).all() for key, w in _stored(own, model.stored_dtype).items())
@@ -54,7 +43,7 @@ def write(
         if config.own_tokenizer:
             storage.save_tokenizer(model.tokenizer, draft)
         save_file(tensors, draft / SAFE_WEIGHTS_NAME, metadata={"format": "pt"})
-        (draft / RUN_NAME).write_text(json.dumps(run, indent=2) + "\n", encoding="utf-8")
+        (draft / RUN_NAME).write_text(run.to_json(), encoding="utf-8")
         shutil.copymode(draft / RUN_NAME, draft / SAFE_WEIGHTS_NAME)  # safetensors makes it private
         if model.units:
             model.units.save(draft, weights_digest(_stored(model.unit_weights(), dtype)), examples)

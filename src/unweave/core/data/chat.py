@@ -8,8 +8,8 @@ from typing import NamedTuple
 
 from transformers import PreTrainedTokenizerBase
 
-from unweave.core.data.messages import THINKING_CLOSES, THINKING_OPENS, Conversation, Message, as_messages
 from unweave.core.data.template import DEFAULT_DATE, Template
+from unweave.core.reading.messages import THINKING_CLOSES, THINKING_OPENS, Conversation, Message, as_messages
 
 Token = tuple[int, tuple[int, int]]  # an id, and its characters
 
@@ -96,6 +96,10 @@ class ChatFormat:
             if whole == text and pieces[-1]:  # some tokenizers drop a leading space, so decode behind this token
                 start, shown = i, len(decode(ids[i : i + 1]))
         return pieces
+
+    def token_text(self, id: int) -> str:
+        """One token by itself, with the leading space that some tokenizers drop at a start."""
+        return self.pieces([self.end_id, id])[1]
 
     @functools.cached_property
     def header(self) -> list[int]:

@@ -10,14 +10,20 @@ import math
 import sys
 import zlib
 from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 import torch
 from jaxtyping import Int
 from torch import Tensor
 
-from unweave.core.data.record import (
+from unweave.core.data.sampling import BATCH, SAMPLED, sample_corpus
+from unweave.core.data.text_model import TextModel
+from unweave.core.data.tokens import Tokenized, describe, token_ids, with_checksums
+from unweave.core.data.windows import Windows, bounded_chunks, chunks, read_ahead
+from unweave.core.memory import check_memory
+from unweave.core.reading.arguments import DataArguments
+from unweave.core.reading.record import (
     TEXT_RECORD,
     Document,
     Known,
@@ -29,15 +35,7 @@ from unweave.core.data.record import (
     unpack,
     unrecorded,
 )
-from unweave.core.data.sampling import BATCH, SAMPLED, sample_corpus
-from unweave.core.data.tokens import Tokenized, describe, token_ids, with_checksums
-from unweave.core.data.windows import Windows, bounded_chunks, chunks, read_ahead
 from unweave.core.reading.sources import IN_MEMORY, Source, open_sources
-from unweave.core.training.arguments import DataArguments
-from unweave.core.training.memory import check_memory
-
-if TYPE_CHECKING:
-    from unweave.core.checkpoint.modeling import UnweaveModel
 
 HELD_OUT_SHARE, STREAM_HELD_OUT_SHARE = 0.05, 0.01
 CHUNK, CHUNK_SIZE = 1024, 2**23  # the documents, and the characters, that a stream shuffles together
@@ -54,26 +52,35 @@ class Corpus:
 
     def __init__(
         self,
-        model: "UnweaveModel",
+        model: TextModel,
         args: DataArguments,
         length: int,
         header: list[int],
         train: Any = None,
         held_out: Any = None,
+        most_windows: float = math.inf,
     ) -> None:
+        """If the subject writes the text, it writes no more than `most_windows` for training."""
         model.subject.check_length(len(header) + length, "A window")
         self.model, self.args, self.length, self.header = model, args, length, header
         self._train, self._held_out = open_sources(args, train, held_out)
+        self._given_held_out = held_out
         self.is_stream = self._train is not None and self._train.is_stream
         self.is_sampled = self._train is None
         self.name = self._train.name if self._train else SAMPLED
         self.held_out_name = self._held_out.name if self._held_out else self.name
-        self.windows_wanted = math.inf  # a short run samples no more than it reads
+        self._most_windows = most_windows
         self._log = StreamLog() if self.is_stream else None
         self._is_trained_on = False
         self._candidates: dict[int, list[Tokenized]] = {}
         eos = model.tokenizer.eos_token_id if model.tokenizer else None
         self._separator = [] if eos is None else [eos]
+
+    def limited_to(self, windows: int) -> Self:
+        """The corpus for a job that reads so many training windows."""
+        if not self.is_sampled or windows == self._most_windows:
+            return self
+        return type(self)(self.model, self.args, self.length, self.header, None, self._given_held_out, windows)
 
     # Training text.
 
@@ -179,21 +186,25 @@ class Corpus:
         if (source := self._held_out or self._train) is None:
             texts = list(self._sample("eval", count))
         else:
-            seen = Known(*recorded(self.model.run), *([self._own_checksums()] if self._is_trained_on else []))
+            seen = Known(*recorded(self.model.run.stages), *([self._own_checksums()] if self._is_trained_on else []))
             if count not in self._candidates:
                 self._candidates[count] = self._find_unseen(source, seen, count)
             texts = [text.ids for text in self._candidates[count] if not seen.overlaps(text.checksums)]
         return self.stack(list(itertools.islice(self._windows(texts, "held-out").shuffled(0), count)))
 
+    def provenance(self) -> dict[str, Any]:
+        """What a run records of the text behind its figures."""
+        return {"text": self.held_out_name, "held_out": self.is_known_held_out}
+
     @property
     def is_known_held_out(self) -> bool:
         """False if a stage from before records were kept trained on text that can't be compared with this."""
-        names = [(stage.get("dataset"), stage.get("eval_dataset")) for stage in unrecorded(self.model.run)]
+        names = [(stage.get("dataset"), stage.get("eval_dataset")) for stage in unrecorded(self.model.run.stages)]
         return self.held_out_name == SAMPLED or all(self.held_out_name in pair for pair in names)
 
     def _find_unseen(self, source: Source, seen: Known, count: int) -> list[Tokenized]:
         """The part that is held out. Unless it is being trained on, a corpus may give any other unseen text."""
-        if stages := unrecorded(self.model.run, source.name, source.split):
+        if stages := unrecorded(self.model.run.stages, source.name, source.split):
             found = self._held_out_by(stages, source, seen, count)
         elif self._held_out:
             found = self._enough(source, seen, count)
@@ -203,7 +214,7 @@ class Corpus:
                 found = self._enough(source, seen, count)
         if self._fills_window(found):
             return found
-        if stages or any(map(Known(*recorded(self.model.run)).covers, itertools.islice(source, 1))):
+        if stages or any(map(Known(*recorded(self.model.run.stages)).covers, itertools.islice(source, 1))):
             raise ValueError(
                 f"The model was trained on this text ({source.name}), and too little of it is held out for one "
                 f"window of {self.length} tokens. Give other text as `eval_dataset`."
@@ -255,7 +266,7 @@ class Corpus:
     def _sample(self, split: str, windows: float | None = None) -> Iterator[np.ndarray]:
         room = (self.model.subject.context_length or math.inf) - 16
         size = max(self.length, int(min(SAMPLED_LENGTH, room)))
-        count = (windows or self.windows_wanted) / (size // self.length)
+        count = (windows or self._most_windows) / (size // self.length)
         count = count if windows else min(count, self.args.sample_tokens / size)
         check_memory(8 * count * size, "The sampled text", f"Lower {'eval_windows' if windows else 'sample_tokens'}.")
         return sample_corpus(self.model, split, math.ceil(count), size)

@@ -4,7 +4,6 @@ import itertools
 import math
 import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
@@ -12,19 +11,17 @@ from safetensors.numpy import load_file, save_file
 from tqdm.auto import tqdm
 
 from unweave.core.data.chat import ChatFormat
+from unweave.core.data.text_model import TextModel
 from unweave.core.subject.generation import Prefill
 from unweave.core.subject.language_model import Subject
 from unweave.core.subject.loading import cache_folder, tokenizer_digest
-
-if TYPE_CHECKING:
-    from unweave.core.checkpoint.modeling import UnweaveModel
 
 SAMPLED = "sampled by the subject"
 BATCH = 128
 CHAT_TOP_K = 64  # a base model draws from all tokens: a small one would soon repeat itself
 
 
-def sample_corpus(model: "UnweaveModel", split: str, count: int, length: int) -> Iterator[np.ndarray]:
+def sample_corpus(model: TextModel, split: str, count: int, length: int) -> Iterator[np.ndarray]:
     """`count` documents of `length` token ids.
 
     Each batch has its own seed and cache file, so a larger corpus extends a smaller one, an interrupted

@@ -15,7 +15,7 @@ from typing import Any
 from jinja2 import TemplateError
 from transformers import PreTrainedTokenizerBase
 
-from unweave.core.data.messages import THINKING_CLOSES, THINKING_OPENS, Message, without_thinking
+from unweave.core.reading.messages import THINKING_CLOSES, THINKING_OPENS, Message, without_thinking
 
 DEFAULT_DATE = "2026-01-01"
 _MARKS = range(0xF0000, 0x110000)  # private use

@@ -2,17 +2,15 @@
 
 import itertools
 import re
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from unweave.core.data.record import Document, checksums, is_chat
 from unweave.core.data.sampling import SAMPLED
+from unweave.core.data.text_model import TextModel
 from unweave.core.data.windows import bounded_chunks
+from unweave.core.reading.record import Document, checksums, is_chat
 from unweave.core.reading.sources import Source
-
-if TYPE_CHECKING:
-    from unweave.core.checkpoint.modeling import UnweaveModel
 
 AT_ONCE = 2**17  # characters: the tokenizer holds hundreds of bytes for each token that it works on
 # So a long text goes in pieces, which end between two words, where tokens do.
@@ -25,12 +23,12 @@ class Tokenized(NamedTuple):
     checksums: np.ndarray
 
 
-def with_checksums(model: "UnweaveModel", documents: list[Document]) -> list[Tokenized]:
+def with_checksums(model: TextModel, documents: list[Document]) -> list[Tokenized]:
     pairs = zip(token_ids(model, documents), documents, strict=True)
     return [Tokenized(ids, checksums([document])) for ids, document in pairs]
 
 
-def token_ids(model: "UnweaveModel", documents: list[Document]) -> list[np.ndarray]:
+def token_ids(model: TextModel, documents: list[Document]) -> list[np.ndarray]:
     rows = []
     for part in bounded_chunks(documents, len(documents), AT_ONCE):
         pieces = {i: _PIECE.findall(document) for i, document in enumerate(part) if isinstance(document, str)}
@@ -45,7 +43,7 @@ def token_ids(model: "UnweaveModel", documents: list[Document]) -> list[np.ndarr
     return rows
 
 
-def _given_ids(model: "UnweaveModel", document: Any) -> list[int]:
+def _given_ids(model: TextModel, document: Any) -> list[int]:
     """A chat goes through the subject's template. Each window's header brings its own BOS token."""
     if not is_chat(document):
         return document
@@ -61,7 +59,7 @@ def _in_vocabulary(ids: np.ndarray, size: int) -> np.ndarray:
     return ids.astype(np.int32)
 
 
-def describe(model: "UnweaveModel", title: str, source: Source | None, sizes: dict[str, str] | None = None) -> str:
+def describe(model: TextModel, title: str, source: Source | None, sizes: dict[str, str] | None = None) -> str:
     """Its files, column and `sizes`, and its first tokens, decoded."""
     if source is None:
         return f"{title}: {SAMPLED}"

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from unweave.core.data.record import Document, is_chat
+from unweave.core.reading.record import Document, is_chat
 
 
 def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:

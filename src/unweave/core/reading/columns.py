@@ -8,9 +8,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from unweave.core.data.messages import Message, as_messages
-from unweave.core.data.record import Document
 from unweave.core.reading.grids import column_key
+from unweave.core.reading.messages import Message, as_messages
+from unweave.core.reading.record import Document
 
 Columns = tuple[str, ...]
 

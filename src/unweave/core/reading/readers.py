@@ -17,8 +17,8 @@ from typing import IO, Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from unweave.core.data.record import PASSAGE
 from unweave.core.reading.grids import delimited_rows, sheet_rows
+from unweave.core.reading.record import PASSAGE
 
 TEXT_KINDS = (".txt", ".md")
 JSON_KINDS = (".jsonl", ".ndjson", ".json")

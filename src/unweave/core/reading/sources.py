@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from unweave.core.data.record import Document
+from unweave.core.reading.arguments import DataArguments
 from unweave.core.reading.columns import KNOWN_COLUMNS, Columns, choose_columns, documents
 from unweave.core.reading.files import absolute, as_path, files_checksum, is_local, list_files
 from unweave.core.reading.grids import column_key
 from unweave.core.reading.readers import TEXT_KINDS, kind_of, read_rows, read_text
+from unweave.core.reading.record import Document
 from unweave.core.retry import resumed, retried
-from unweave.core.training.arguments import DataArguments
 
 IN_MEMORY = "given in memory"
 # With fewer text files than this, a file is too large a share to hold out, so its passages are the documents.

@@ -1,10 +1,15 @@
-"""A subject's PEFT adapter is part of it. It is merged into a copy, so that the methods see plain matrices."""
+"""PEFT adapters, in and out. A subject's own is merged into a copy, so that the methods see plain matrices."""
+
+from collections.abc import Mapping
+from pathlib import Path
 
 import torch
-from peft import PeftModel
+from peft import LoraConfig, PeftModel
 from peft.tuners.tuners_utils import BaseTunerLayer
-from peft.utils import AuxiliaryTrainingWrapper
-from torch import nn
+from peft.utils import SAFETENSORS_WEIGHTS_NAME, AuxiliaryTrainingWrapper
+from safetensors.torch import save_file
+from torch import Tensor, nn
+from transformers.pytorch_utils import Conv1D
 
 from unweave.core.subject.frozen import UnsupportedSubjectError, frozen, sharing_weights
 
@@ -62,3 +67,25 @@ def _unshare(module: nn.Module) -> None:
     for part in module.modules():
         for name, weight in part.named_parameters(recurse=False):
             setattr(part, name, nn.Parameter(weight.detach().clone(), requires_grad=False))
+
+
+def write_lora(
+    folder: Path, net: nn.Module, pairs: Mapping[str, tuple[Tensor, Tensor]], alpha: float, base: str
+) -> None:
+    """Save each layer's (A, B), all of one rank, as an adapter that adds (alpha / rank)·BA to its weight."""
+    if (folder / "config.json").exists():  # transformers would take the folder for the adapter's
+        raise FileExistsError(f"{folder} holds a model. An adapter needs a folder of its own.")
+    tensors = {}
+    for name, (A, B) in pairs.items():
+        tensors[f"base_model.model.{name}.lora_A.weight"] = A.detach().contiguous()
+        tensors[f"base_model.model.{name}.lora_B.weight"] = B.detach().contiguous()
+    config = LoraConfig(
+        task_type="CAUSAL_LM",
+        base_model_name_or_path=base or None,
+        r=len(A),
+        lora_alpha=alpha,
+        target_modules=list(pairs),
+        fan_in_fan_out=all(isinstance(net.get_submodule(name), Conv1D) for name in pairs),
+    )
+    config.save_pretrained(str(folder))
+    save_file(tensors, folder / SAFETENSORS_WEIGHTS_NAME, metadata={"format": "pt"})

@@ -27,7 +27,7 @@ def fingerprint_of(weights: Iterable[Tensor]) -> str:
         if weight.is_floating_point() and not weight.is_meta and weight.numel():
             # A large prime stride spreads the samples over rows and columns.
             places = torch.arange(1, SAMPLES + 1, device=weight.device) * 2_654_435_761 % weight.numel()
-            rows.append(weight.detach().take(places).float().cpu().numpy())
+            rows.append(weight.detach().flatten()[places].float().cpu().numpy())
         else:  # quantised or offloaded: it may stand for any one tensor
             rows.append(np.full(SAMPLES, np.nan))
     return base64.b64encode(np.stack(rows).astype("<f2").tobytes()).decode()

@@ -2,8 +2,6 @@
 
 import contextlib
 import copy
-import fnmatch
-import os
 import re
 from collections.abc import Callable, Iterable
 from typing import Any, Self
@@ -12,22 +10,12 @@ import torch
 from torch import Tensor, nn
 from transformers.pytorch_utils import Conv1D
 
+from unweave.core.subject.names import matches
+
 
 class UnsupportedSubjectError(ValueError):
     def __init__(self, model: nn.Module, reason: str) -> None:
         super().__init__(f"unweave can't use {type(model).__name__} as a subject: {reason}.")
-
-
-def matches(name: str, pattern: str) -> bool:
-    """Whether a glob covers a run of whole parts of a module's name, as `q_proj` or `layers.2.mlp` may."""
-    return fnmatch.fnmatchcase(f".{name}.", f"*.{pattern}.*")
-
-
-def short_names(names: Iterable[str]) -> dict[str, str]:
-    """Each module's name without the leading parts that all of them share."""
-    names = list(names)
-    shared = os.path.commonprefix(names).rpartition(".")[0]  # noqa: RUF071
-    return {name: name.removeprefix(f"{shared}.") for name in names}
 
 
 def _is_matrix(module: nn.Module) -> bool:

@@ -12,7 +12,8 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unweave.core.fast.speed import compute_dtype
+from unweave.core.fast.precision import compute_dtype
+from unweave.core.fast.products import linear
 
 # How many logits exist at a time: few enough for a CPU's cache, enough to keep a GPU busy.
 CPU_CHUNK, GPU_CHUNK = 2**21, 2**27
@@ -36,12 +37,12 @@ def _lse_and_mean(h: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tenso
     with torch.autocast(h.device.type, enabled=False):
         for start in range(0, len(weight), rows):
             chunk = weight[start : start + rows]
-            logits = F.linear(flat, chunk, None if bias is None else bias[start : start + rows])
+            logits = linear(flat, chunk, None if bias is None else bias[start : start + rows])
             higher = torch.maximum(peak, logits.amax(-1, keepdim=True))
             shrink, peak = (peak - higher).exp(), higher
             odds = logits.sub_(peak.to(logits.dtype)).exp_()
             total = total.mul_(shrink).add_(odds.sum(-1, keepdim=True))
-            mean = mean.mul_(shrink).add_(odds @ chunk)
+            mean = mean.mul_(shrink).add_(linear(odds, chunk.T))
     return (peak + total.log()).view(h.shape[:-1]), (mean / total).view(h.shape)
 
 
@@ -68,14 +69,14 @@ class Head:
 
     def logits(self, h: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens vocab"]:
         weight = self.layer.weight
-        return self.finish(F.linear(h.to(weight), weight, self.layer.bias).float())
+        return self.finish(linear(h.to(weight), weight, self.layer.bias).float())
 
     def scores(self, h: Float[Tensor, "*tokens width"]) -> Float[Tensor, "*tokens vocab"]:
         """The logits up to a constant for each token: enough for choosing one, and safe in bfloat16."""
         if self.cap is not None:
             return self.logits(h)
         weight, bias = self._matrix()
-        return F.linear(h.to(weight), weight, bias)
+        return linear(h.to(weight), weight, bias)
 
     def finish(self, logits: Tensor) -> Tensor:
         logits = logits if self.scale == 1 else logits * self.scale
@@ -86,7 +87,8 @@ class Head:
     ) -> Float[Tensor, " *tokens"]:
         """−log p(y | h) = lse(h) − E_y·h."""
         if self.cap is not None:
-            return -self.logits(h).log_softmax(-1).gather(-1, labels[..., None]).squeeze(-1)
+            log_p = self.logits(h).log_softmax(-1)
+            return -log_p.gather(-1, labels.to(log_p.device)[..., None]).squeeze(-1)
         weight, bias = self._matrix()
         h, labels = h.to(weight.device).float(), labels.to(weight.device)
         chosen = (h * weight[labels]).sum(-1)

@@ -12,8 +12,9 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformers import DynamicCache, PreTrainedModel
 
+from unweave.core.context import variable_set
 from unweave.core.fast.attention import implementation_for
-from unweave.core.fast.speed import has_large_bias, holding, uses_bf16
+from unweave.core.fast.precision import has_large_bias, uses_bf16
 from unweave.core.subject.frozen import Frozen, UnsupportedSubjectError, frozen, sharing_weights
 from unweave.core.subject.head import Head
 
@@ -150,7 +151,7 @@ class Subject(Frozen):
         return self._editing(self.head.layer, "output", edit)
 
     def _editing(self, module: nn.Module, side: str, edit: Edit) -> contextlib.AbstractContextManager[None]:
-        return holding(_EDITS, (*_EDITS.get(), (module, side, edit)))
+        return variable_set(_EDITS, (*_EDITS.get(), (module, side, edit)))
 
     def residual(
         self, layer: int, input_ids: Int[Tensor, "batch seq"], attention_mask: Tensor | None = None

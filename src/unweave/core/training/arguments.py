@@ -5,29 +5,10 @@ from dataclasses import dataclass
 import torch
 from transformers import TrainingArguments
 
+from unweave.core.reading.arguments import DataArguments
 from unweave.core.settings import check_settings, setting
 
 DEFAULT_STEPS = 1000
-
-
-@dataclass(kw_only=True)
-class DataArguments:
-    """Where text comes from."""
-
-    dataset: str | None = setting(None, "A Hub id, file, folder or glob. Left out, the subject samples a corpus.")
-    eval_dataset: str | None = setting(None, "Held-out text. Left out, some of `dataset` is held out.")
-    dataset_config: str | None = setting(None, "The Hub dataset's configuration, such as sample-10BT.")
-    eval_dataset_config: str | None = setting(None, "That of `eval_dataset`, if it is another Hub dataset.")
-    dataset_split: str = setting("train", "The split of `dataset`.")
-    eval_split: str | None = setting(None, "The split of `eval_dataset`: by default validation, test or train.")
-    text_column: str | None = setting(None, "The column of text, chats or token ids, if its name doesn't tell.")
-    encoding: str | None = setting(None, "Of text files that are not UTF-8, such as cp1252 or utf-16.")
-    streaming: bool | None = setting(None, "Read as training goes. By default Hub ids stream and files don't.")
-    sample_tokens: int = setting(500_000, "The most tokens that the subject samples.", at_least=1)
-
-    def other_inputs(self) -> list[str | None]:
-        """Files of the run that are not text, and so are left out if they lie in the dataset's folder."""
-        return [getattr(self, name, None) for name in ("questions", "eval_questions", "bank")]
 
 
 @dataclass
@@ -42,11 +23,11 @@ class UnweaveTrainingArguments(DataArguments, TrainingArguments):
     eval_windows: int = setting(512, "The most held-out windows to evaluate on.", at_least=1)
     bf16: bool | None = setting(None, "Train in bfloat16. By default, wherever that is faster.")
     torch_compile: bool | None = setting(None, "Compile. By default, on a CPU, for runs long enough to gain.")
+    static_step: bool = setting(False, "Trace a step once, and replay it: on CUDA, as one CUDA graph.")
     lr_scheduler_type: str = setting("cosine", "The learning-rate schedule.")
     logging_steps: float = setting(50, "Steps between logs.")
     save_total_limit: int | None = setting(2, "How many checkpoints to keep.")
     logging_nan_inf_filter: bool = setting(False, "Keep this off: it hides a broken run, and slows each step.")
-    ddp_find_unused_parameters: bool | None = setting(False, "Every parameter is used in every step.")
     ddp_broadcast_buffers: bool | None = setting(False, "The trainers keep their own buffers in step.")
 
     def __post_init__(self) -> None:
@@ -63,6 +44,8 @@ class UnweaveTrainingArguments(DataArguments, TrainingArguments):
         self.torch_compile, self.torch_compile_backend, self.torch_compile_mode = False, None, None
         super().__post_init__()
         self.torch_compile = True if self.compile_backend or self.compile_mode else wanted
+        if self.static_step and (self.checkpoints_blocks or self.world_size > 1):
+            raise ValueError("static_step needs one process, and no gradient_checkpointing.")
 
     @property
     def checkpoints_blocks(self) -> bool:

@@ -9,11 +9,13 @@ import torch
 from accelerate.utils import gather_object
 from torch.utils.data import DataLoader, IterableDataset
 
-from unweave.core.data.record import ROW_RECORD, TEXT_RECORD, Document, checksums, pack, unpack
+from unweave.core.checkpoint.storage import read_run
+from unweave.core.memory import check_memory
+from unweave.core.reading.record import ROW_RECORD, TEXT_RECORD, Document, checksums, pack, unpack
+from unweave.core.run import RUN_NAME
+from unweave.core.training.adapted import AdaptedTrainer
 from unweave.core.training.arguments import DEFAULT_STEPS
-from unweave.core.training.memory import check_memory
-from unweave.core.training.resume import check_resumable, read_run, stage_record
-from unweave.core.training.saving import SavingTrainer
+from unweave.core.training.resume import check_resumable, stage_record
 
 
 class _Batches(IterableDataset[Any]):
@@ -24,7 +26,7 @@ class _Batches(IterableDataset[Any]):
         return self.make()
 
 
-class ReadingTrainer(SavingTrainer):
+class ReadingTrainer(AdaptedTrainer):
     corpus: Any
     # The training arguments that `held_out_metrics` reads, besides those about data.
     eval_settings: tuple[str, ...]
@@ -52,7 +54,7 @@ class ReadingTrainer(SavingTrainer):
     def data_seed(self) -> int:
         """Each stage of a model's training reads the data in another order."""
         seed = self.args.seed if self.args.data_seed is None else self.args.data_seed
-        return seed + 1000 * len(self.model.run.get("stages", [])[1:])
+        return seed + 1000 * len(self.model.run.stages[1:])
 
     def get_train_dataloader(self) -> DataLoader[Any]:
         ahead = self.args.dataloader_num_workers > 0  # one at most: more would each need their own shard
@@ -74,18 +76,17 @@ class ReadingTrainer(SavingTrainer):
     def _note_stream(self, all_ranks: bool) -> None:
         """Bring the record of a stream up to the furthest place that has been read."""
         if self.corpus.is_stream:
-            stage, own = self.model.run["stages"][-1], [self.corpus.record()[TEXT_RECORD]]
+            stage, own = self.model.run.stages[-1], [self.corpus.record()[TEXT_RECORD]]
             records = [stage.get(TEXT_RECORD, ""), *(gather_object(own) if all_ranks else own)]
             stage[TEXT_RECORD] = max(records, key=lambda record: len(unpack(record)))
 
-    def _save_checkpoint(self, *args: Any, **kwargs: Any) -> None:
+    def before_saving(self) -> None:
         self._note_stream(all_ranks=True)
-        super()._save_checkpoint(*args, **kwargs)
 
     def check_resumable(self, checkpoint: Path) -> None:
         """Refuse a checkpoint of a run with other settings or other text."""
         check_resumable(checkpoint, self._stage(), self.model, self.unrecorded_settings)
-        record = read_run(checkpoint)["stages"][-1].get(TEXT_RECORD, "")
+        record = read_run(checkpoint / RUN_NAME).last_stage.get(TEXT_RECORD, "")
         if record and not self.corpus.fits(record):
             raise ValueError(f"Can't resume {checkpoint}: the text that it had read has changed.")
 
@@ -95,18 +96,26 @@ class ReadingTrainer(SavingTrainer):
         with self.args.main_process_first(desc="reading held-out data"):
             self.corpus.held_out(self.args.eval_windows)
 
+    def planned_windows(self) -> int:
+        """How many windows the run reads."""
+        return max(self.args.max_steps * self._rows_in_a_step(), self.start_windows(), 1)
+
+    def _rows_in_a_step(self) -> int:
+        args = self.args
+        return args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
+
     def _plan_steps(self) -> None:
         args, corpus = self.args, self.corpus
-        per_step = args.per_device_train_batch_size * args.gradient_accumulation_steps * args.world_size
         self._check_batch_size()
         with args.main_process_first(desc="reading the dataset"):
             if args.max_steps < 0 and (corpus.is_stream or corpus.is_sampled):
                 args.max_steps = DEFAULT_STEPS
             elif args.max_steps < 0:
-                args.max_steps = max(1, math.ceil(args.num_train_epochs * len(corpus.train_windows) / per_step))
-            corpus.windows_wanted = max(args.max_steps * per_step, self.start_windows(), 1)
+                steps_in_an_epoch = len(corpus.train_windows) / self._rows_in_a_step()
+                args.max_steps = max(1, math.ceil(args.num_train_epochs * steps_in_an_epoch))
+            self.corpus = corpus.limited_to(self.planned_windows())
             if not corpus.is_stream:
-                corpus.train_windows  # noqa: B018
+                self.corpus.train_windows  # noqa: B018
 
     def _check_batch_size(self) -> None:
         args, subject = self.args, self.model.subject

@@ -12,12 +12,12 @@ from typing import Any
 from transformers import TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME
 
-from unweave.core.checkpoint.cards import RUN_NAME
 from unweave.core.checkpoint.modeling import UnweaveModel
-from unweave.core.checkpoint.storage import own_config, read_json, saved_config
-from unweave.core.data.record import ROW_RECORD, TEXT_RECORD
+from unweave.core.checkpoint.storage import own_config, read_run, saved_config
 from unweave.core.reading.files import absolute
+from unweave.core.reading.record import ROW_RECORD, TEXT_RECORD
 from unweave.core.reading.sources import source_checksum
+from unweave.core.run import RUN_NAME
 
 PATHS = ("dataset", "eval_dataset", "questions", "eval_questions", "bank")
 
@@ -25,7 +25,7 @@ PATHS = ("dataset", "eval_dataset", "questions", "eval_questions", "bank")
 _FREE = re.compile(
     r"output_dir|run_name|project|report_to|disable_tqdm|resume_from_checkpoint|local_rank|use_cpu|debug"
     r"|(question_split|eval_(?!dataset|split)|save_|logging_|log_|hub_|push_to_hub|dataloader_|ddp_|trackio_|do_).*"
-    r"|(torch_compile|(gradient|activation)_checkpointing|per_device_eval).*"
+    r"|(torch_compile|static_step|(gradient|activation)_checkpointing|per_device_eval).*"
 )
 
 
@@ -73,10 +73,6 @@ def resume_point(wanted: str | Path | bool | None, output_dir: str) -> Path | No
     return checkpoint
 
 
-def read_run(checkpoint: Path) -> dict[str, Any]:
-    return read_json(checkpoint / RUN_NAME)
-
-
 def run_settings(settings: dict[str, Any], also: Collection[str] = ()) -> dict[str, Any]:
     """The settings that decide a run's weights, as they read back from JSON."""
     kept = {name: value for name, value in settings.items() if name in also or not _FREE.fullmatch(name)}
@@ -93,7 +89,7 @@ def stage_record(args: TrainingArguments, eval_settings: Collection[str]) -> dic
 
 
 def check_resumable(checkpoint: Path, stage: dict[str, Any], model: UnweaveModel, unrecorded: dict[str, Any]) -> None:
-    earlier = unrecorded | run_settings(read_run(checkpoint)["stages"][-1])
+    earlier = unrecorded | run_settings(read_run(checkpoint / RUN_NAME).last_stage)
     if TEXT_RECORD in earlier and TEXT_RECORD in stage:  # the text is known by its content, and may have moved
         earlier = {name: value for name, value in earlier.items() if name not in (TEXT_RECORD, "dataset")}
     refuse_changes(earlier, stage, checkpoint)

@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import dataclasses
 import math
 import sys
 import time
@@ -9,21 +10,27 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from accelerate.utils import send_to_device
 from torch import Tensor, nn
+from torch.nn.utils import parameters_to_vector, vector_to_parameters
 from transformers import TrainerCallback, TrainerControl, TrainerState, set_seed
 from transformers.trainer import TRAINER_STATE_NAME
 from transformers.trainer_utils import TrainOutput
 
-from unweave.core.checkpoint.cards import MEASURED_ON
 from unweave.core.checkpoint.modeling import UnweaveModel
+from unweave.core.checkpoint.storage import read_run
 from unweave.core.data.corpus import Corpus
-from unweave.core.data.record import TEXT_RECORD
-from unweave.core.fast.speed import FastPath, has_compiler, uses_bf16
+from unweave.core.fast.compiling import has_compiler
+from unweave.core.fast.path import FastPath
+from unweave.core.fast.precision import uses_bf16
+from unweave.core.fast.static import StaticStep, Step
+from unweave.core.reading.record import TEXT_RECORD
+from unweave.core.run import RUN_NAME, Run
 from unweave.core.tables import flatten
 from unweave.core.training.arguments import UnweaveTrainingArguments
 from unweave.core.training.interrupts import Interrupts
 from unweave.core.training.reading import ReadingTrainer
-from unweave.core.training.resume import read_run, resume_point
+from unweave.core.training.resume import resume_point
 
 
 class _Hooks(TrainerCallback):
@@ -75,14 +82,14 @@ class UnweaveTrainer(ReadingTrainer):
         self.add_callback(_Hooks(self))
         self.add_callback(self._interrupts)
 
-    # What a method provides.
+    # What a method provides. The hooks at the end are in the order in which they are called.
 
     @staticmethod
     def make_corpus(model: Any, args: Any, train: Any = None, held_out: Any = None) -> Any:
         raise NotImplementedError
 
-    def losses(self, model: nn.Module, batch: Any) -> dict[str, Tensor]:
-        """Named scalars for one batch, from a single call of `model`, which may be a DDP wrapper."""
+    def losses(self, batch: Any, part: int) -> dict[str, Tensor]:
+        """Named scalars for one batch. With accumulation, `part` is its place in the step."""
         raise NotImplementedError
 
     def loss_weights(self) -> dict[str, Any]:
@@ -99,11 +106,15 @@ class UnweaveTrainer(ReadingTrainer):
 
     def start_run(self, resuming: bool) -> None: ...
 
-    def finish_run(self) -> None: ...
+    def start_step(self) -> None: ...
+
+    def after_backward(self) -> None: ...
 
     def finish_gradients(self) -> None: ...
 
     def finish_step(self) -> None: ...
+
+    def finish_run(self) -> None: ...
 
     # Training.
 
@@ -114,23 +125,16 @@ class UnweaveTrainer(ReadingTrainer):
         checkpoint = resume_point(resume_from_checkpoint or args.resume_from_checkpoint, args.output_dir)
         if checkpoint:
             self.check_resumable(checkpoint)
-        *earlier, unfinished = read_run(checkpoint)["stages"] if checkpoint else [*model.run.get("stages", []), {}]
+        *earlier, unfinished = read_run(checkpoint / RUN_NAME).stages if checkpoint else [*model.run.stages, {}]
         if self.corpus.is_stream:
             stage[TEXT_RECORD] = unfinished.get(TEXT_RECORD, "")
-        model.run = {"stages": [*earlier, stage]}
+        model.run = Run([*earlier, stage])
         if isinstance(self.corpus, Corpus) and self.is_world_process_zero():
             print(self.corpus.describe(), file=sys.stderr)
         set_seed(args.seed)
-        if (
-            checkpoint
-            and (state := TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME)).global_step >= args.max_steps
-        ):
-            self.state = state  # transformers would take one step more
-            self._load_from_checkpoint(str(checkpoint))
-            if args.load_best_model_at_end and state.best_model_checkpoint:
-                self._load_best_model()
-            self.finish_run()
-            return TrainOutput(state.global_step, 0.0, {})
+        state = checkpoint and TrainerState.load_from_json(checkpoint / TRAINER_STATE_NAME)
+        if checkpoint and state and state.global_step >= args.max_steps:
+            return self._reopen_finished(checkpoint, state)
         try:
             self.start_run(resuming=checkpoint is not None)
             set_seed(args.seed + args.process_index)  # ranks must draw different masks
@@ -147,14 +151,29 @@ class UnweaveTrainer(ReadingTrainer):
             ) from error
         finally:
             self._note_stream(all_ranks=False)
+            self._step = self._add_gradients  # a traced step holds much memory
             self.accelerator.unwrap_model(model, keep_fp32_wrapper=False)
             self.model_wrapped = model.eval()
             model.drop_stale_units()
 
+    def _reopen_finished(self, checkpoint: Path, state: TrainerState) -> TrainOutput:
+        """transformers would take one step more."""
+        self.state = state
+        self._load_from_checkpoint(str(checkpoint))
+        if self.args.load_best_model_at_end and state.best_model_checkpoint:
+            self._load_best_model()
+        self.finish_run()
+        return TrainOutput(state.global_step, 0.0, {})
+
     def _take_steps(self, checkpoint: Path | None, **kwargs: Any) -> TrainOutput:
-        self.fast_path = self._choose_fast_path()
+        self.fast_path = path = self._choose_fast_path()
+        self._part = 0
+        self._step: Step = self._add_gradients
+        if self.args.static_step:  # it is compiled whole, not piece by piece
+            self._step = StaticStep(self._add_gradients, self.model.own_weights().values(), path.backend, path.mode)
+            self.fast_path = dataclasses.replace(path, backend=None)
         with self._fast, self._interrupts.caught():
-            self._fast.enter_context(self.fast_path.applied(self.model.running()))
+            self._fast.enter_context(self.fast_path.applied(self.model.networks()))
             return super().train(checkpoint and str(checkpoint), **kwargs)
 
     def _choose_fast_path(self) -> FastPath:
@@ -170,35 +189,51 @@ class UnweaveTrainer(ReadingTrainer):
             backend=(args.compile_backend or "inductor") if compiling else None,
             mode=args.compile_mode,
             compile_blocks=self.compile_blocks,
-            checkpoint_blocks=args.checkpoints_blocks,
+            checkpoint_blocks=args.checkpoints_blocks or self.model.recomputes_blocks,
         )
-
-    def _move_model_to_device(self, model: UnweaveModel, device: torch.device) -> None:
-        """A subject that was quantised or spread over devices stays where it was loaded."""
-        if not any(getattr(model.subject.net, name, None) for name in ("hf_device_map", "is_quantized")):
-            super()._move_model_to_device(model, device)
-
-    def _build_accelerator_args(self, **kwargs: Any) -> dict[str, Any]:
-        return {**super()._build_accelerator_args(**kwargs), "dynamo_plugin": None, "dynamo_backend": "no"}
-
-    def _prepare_input(self, data: Any) -> Any:
-        if isinstance(data, Tensor):
-            return data.to(self.model.subject.device, non_blocking=self.args.device.type == "cuda")
-        return super()._prepare_input(data)
 
     def autocast(self) -> torch.autocast:
         return self.fast_path.autocast(self.args.device)
 
-    def compute_loss(self, model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+    def training_step(self, model: nn.Module, inputs: Any, *args: Any, **kwargs: Any) -> Tensor:
+        """A method makes several passes, so it calls the model itself, not `model`, which may be DDP's wrapper."""
+        if not self._part:
+            self.model.train()
+            self.optimizer.train()
+            self.model.run = self.model.run.unmeasured()
+            self.start_step()
+        scalars = self._step(self.on_device(inputs), self._part)
+        loss = scalars.pop("loss")
+        self.note_figures(scalars)
+        self._part = (self._part + 1) % self.args.gradient_accumulation_steps
+        if not self._part and self.args.world_size > 1:
+            self._average_gradients()
+        return loss.to(self.args.device)
+
+    def on_device(self, batch: Any) -> Any:
+        return send_to_device(batch, self.model.subject.device, non_blocking=self.args.device.type == "cuda")
+
+    def _add_gradients(self, batch: Any, part: int) -> dict[str, Tensor]:
+        """One batch's passes. Returns its share of the step's `loss`, and every scalar under its name in the logs."""
         with self.autocast():
-            scalars = self.losses(model, inputs)
+            scalars = self.losses(batch, part)
+        scalars = send_to_device(scalars, self.model.subject.device)  # the subject may lie on several
         weights = self.loss_weights()
+        weighted = [weights[name] * value for name, value in scalars.items() if name in weights]
+        loss = torch.stack(weighted).sum() / self.args.gradient_accumulation_steps
+        self.accelerator.backward(loss)
+        self.after_backward()
+        logged = {f"{name}_loss" if name in weights else name: value for name, value in scalars.items()}
+        return {name: value.detach().float() for name, value in (logged | {"loss": loss}).items()}
+
+    def note_figures(self, scalars: dict[str, Tensor]) -> None:
         for name, value in scalars.items():
-            key = f"{name}_loss" if name in weights else name
-            self._totals[key] = self._totals.get(key, 0) + value.detach().float()
+            self._totals[name] = self._totals.get(name, 0) + value
         self._counted += 1
-        weighted = [weights[name] * scalars[name].to(self.args.device) for name in scalars if name in weights]
-        return torch.stack(weighted).sum()
+
+    def _average_gradients(self) -> None:
+        gradients = [weight.grad for weight in self.model.parameters() if weight.grad is not None]
+        vector_to_parameters(self.accelerator.reduce(parameters_to_vector(gradients), "mean"), gradients)
 
     def floating_point_ops(self, inputs: Any) -> int:
         """transformers' estimate walks every parameter at each step, and fits neither method."""
@@ -207,10 +242,10 @@ class UnweaveTrainer(ReadingTrainer):
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if logs.keys() & {"loss", "train_loss"} and self._counted:
             means = self.accelerator.reduce(torch.stack(list(self._totals.values())) / self._counted, "mean")
-            found = dict(zip(self._totals, means.tolist(), strict=True))
-            logs |= found if "loss" in logs else {}
+            figures = dict(zip(self._totals, means.tolist(), strict=True))
+            logs |= figures if "loss" in logs else {}
             self._totals, self._counted = {}, 0
-            if broken := [name for name, value in found.items() if not math.isfinite(value)]:
+            if broken := [name for name, value in figures.items() if not math.isfinite(value)]:
                 raise FloatingPointError(
                     f"Training stopped at step {self.state.global_step}: {', '.join(broken)} is not finite. "
                     "Saved checkpoints are untouched. Try a lower learning_rate."
@@ -227,18 +262,12 @@ class UnweaveTrainer(ReadingTrainer):
         self._fast.close()
         with torch.random.fork_rng(devices=[]):
             model.eval()
-            model.run["metrics"] = found = self.measure(corpus)
-        if isinstance(corpus, Corpus):
-            model.run[MEASURED_ON] = {"text": corpus.held_out_name, "held_out": corpus.is_known_held_out}
+            figures = self.measure(corpus)
+        model.run = Run(model.run.stages, figures, corpus.provenance())
         if self.is_in_train:
-            self._fast.enter_context(self.fast_path.applied(model.running()))
-        found = flatten(found) | {"runtime": round(time.perf_counter() - start, 2)}
-        metrics = {f"{metric_key_prefix}_{name}": value for name, value in found.items()}
+            self._fast.enter_context(self.fast_path.applied(model.networks()))
+        figures = flatten(figures) | {"runtime": round(time.perf_counter() - start, 2)}
+        metrics = {f"{metric_key_prefix}_{name}": value for name, value in figures.items()}
         self.log(dict(metrics))
         self.control = self.callback_handler.on_evaluate(self.args, self.state, self.control, metrics)
         return metrics
-
-    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
-        for name in ("metrics", MEASURED_ON):  # they describe earlier weights
-            self.model.run.pop(name, None)
-        return super().training_step(*args, **kwargs)

@@ -8,9 +8,9 @@ from typing import Any
 
 from tqdm.auto import tqdm
 
+from unweave.pcd.asking.results import Explanation, TokenConcepts
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.rows import Question
-from unweave.pcd.results import Explanation, TokenConcepts
 
 
 def evidence_ablation(model: PCD, rows: Sequence[Question], count: int = 5) -> dict[str, dict[str, Any]]:

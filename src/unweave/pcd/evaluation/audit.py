@@ -13,8 +13,8 @@ from torch import Tensor
 
 from unweave.core.data.windows import chunks
 from unweave.core.settings import refuse_unknown
+from unweave.pcd.asking.decoding import read_activations
 from unweave.pcd.data import read_example
-from unweave.pcd.decoding import read_activations
 from unweave.pcd.evaluation.controls import answer_all, tabulate
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.bank import Bank, load_bank

@@ -13,11 +13,10 @@ from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 
-from unweave.core.data.windows import chunks
 from unweave.core.llm import mentions
 from unweave.core.subject.generation import Prefill
+from unweave.pcd.asking.decoding import Query, answer_batch, control_answers, like_batches, make_query, read_activations
 from unweave.pcd.data import question_text
-from unweave.pcd.decoding import Query, choose, make_query, read_activations, write_answers
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.beliefs import CANT_TELL
 from unweave.pcd.questions.rows import Question, conversation
@@ -42,49 +41,52 @@ def answer_all(
     Then ask the subject, once in the whole conversation and once with only the text of the span.
     """
     queries = [make_query(model, row.messages, row.question, row.choices, row.span) for row in rows]
+    vectors, peaks = _encode_all(model, queries, batch_size, steering)
+    controls = control_answers(model, queries, batch_size, FREE_TOKENS)
+    answers = [Answers({"no_concepts": control.answer}, peaks[i]) for i, control in enumerate(controls)]
+    donors = _donors(rows)
+    for batch in tqdm(like_batches(queries, batch_size), "Answering", unit="batch", leave=False):
+        asked = [queries[i] for i in batch]
+        steered = None if steering is None else steering[batch]
+        said = {
+            "decoder": _ask_decoder(model, asked, [vectors[i] for i in batch]),
+            "shuffled": _ask_decoder(model, asked, [vectors[donors[i]] for i in batch]),
+            "subject": _ask_subject(model, [rows[i] for i in batch], asked, steered),
+            "text": _ask_subject(model, [span_only(model, rows[i], queries[i]) for i in batch], asked, None),
+        }
+        for place, i in enumerate(batch):
+            answers[i].given.update({source: texts[place] for source, texts in said.items()})
+    return answers
+
+
+def _encode_all(
+    model: PCD, queries: Sequence[Query], batch_size: int, steering: Tensor | None
+) -> tuple[dict[int, Float[Tensor, "read width"]], dict[int, dict[int, float]]]:
+    """For each row, the vectors that the decoder gets, and each concept's peak strength."""
     vectors: dict[int, Tensor] = {}
-    found = [Answers({}, {}) for _ in rows]
-    for batch in _batches(queries, batch_size):
+    peaks: dict[int, dict[int, float]] = defaultdict(dict)
+    for batch in like_batches(queries, batch_size):
         activations = read_activations(model, [queries[i].example for i in batch]).float()
-        encoded, concepts = model.encode(activations if steering is None else activations + steering[batch, None])
+        if steering is not None:
+            activations = activations + steering[batch, None].to(activations)
+        encoded, concepts = model.encode(activations)
         for place, i in enumerate(batch):
             read = len(queries[i].example.span)
             vectors[i] = encoded[place, :read]
             if concepts is not None:
-                values, order = concepts.values[place, :read].flatten().sort()
-                found[i].peaks.update(
-                    zip(concepts.indices[place].flatten()[order].tolist(), values.tolist(), strict=True)
-                )
-
-    donors = _donors(rows)
-    for batch in tqdm(_batches(queries, batch_size), "Answering", unit="batch", leave=False):
-        for source, owners in (("decoder", batch), ("shuffled", [donors[i] for i in batch]), ("no_concepts", batch)):
-            asked = [
-                queries[i]._replace(example=queries[i].example._replace(span=queries[owner].example.span))
-                for i, owner in zip(batch, owners, strict=True)
-            ]
-            given = pad_sequence([vectors[owner] for owner in owners], batch_first=True)
-            if source == "no_concepts":
-                given = model.encoder.blank(given)
-            for i, answer in zip(batch, _ask_decoder(model, asked, given), strict=True):
-                found[i].given[source] = answer
-        steered = None if steering is None else steering[batch]
-        own = [queries[i] for i in batch]
-        whole = _ask_subject(model, [rows[i] for i in batch], own, steered)
-        from_text = _ask_subject(model, [span_only(model, rows[i], queries[i]) for i in batch], own, None)
-        for i, subject, text in zip(batch, whole, from_text, strict=True):
-            found[i].given.update(subject=subject, text=text)
-    return found
+                strengths, order = concepts.values[place, :read].flatten().sort()  # a concept's last is its peak
+                peaks[i] = dict(zip(concepts.indices[place].flatten()[order].tolist(), strengths.tolist(), strict=True))
+    return vectors, peaks
 
 
-def _batches(queries: Sequence[Query], size: int) -> list[list[int]]:
-    """Rows with choices apart from those without, and rows of like length together."""
-    order = sorted(range(len(queries)), key=lambda i: len(queries[i].example.span) + len(queries[i].example.prompt))
-    return [
-        batch
-        for free in (False, True)
-        for batch in chunks((i for i in order if (queries[i].choices is None) == free), size)
+def _ask_decoder(model: PCD, queries: Sequence[Query], vectors: list[Float[Tensor, "read width"]]) -> list[str]:
+    """The vectors may be another row's, so each query gets as many placeholders as it has vectors."""
+    resized = [
+        query._replace(example=query.example._replace(span=range(len(own))))
+        for query, own in zip(queries, vectors, strict=True)
     ]
+    answers = answer_batch(model, resized, pad_sequence(vectors, batch_first=True), FREE_TOKENS)
+    return [answered.answer.answer for answered in answers]
 
 
 def _donors(rows: Sequence[Question]) -> dict[int, int]:
@@ -101,13 +103,6 @@ def _donors(rows: Sequence[Question]) -> dict[int, int]:
 
 def _best(queries: Sequence[Query], scores: Sequence[Tensor]) -> list[str]:
     return [(query.choices or ())[int(row.argmax())] for query, row in zip(queries, scores, strict=True)]
-
-
-def _ask_decoder(model: PCD, queries: Sequence[Query], vectors: Tensor) -> list[str]:
-    if queries[0].choices:
-        return _best(queries, choose(model, queries, vectors))
-    written = write_answers(model, [query.example for query in queries], vectors, FREE_TOKENS)
-    return [model.chat.decode(ids).strip() for ids in written]
 
 
 def span_only(model: PCD, row: Question, query: Query) -> Question:
@@ -147,7 +142,7 @@ def tabulate(rows: Sequence[Question], found: Sequence[Answers], keys: Sequence[
 
     A free answer is right if it contains the true one. `cant_tell` is how often the decoder says that it can't.
     """
-    from unweave.pcd.evaluation.scores import AnswerAccuracy
+    from unweave.pcd.metrics.answer_accuracy import AnswerAccuracy
 
     metric, table = AnswerAccuracy(keep_in_memory=True), {}
     for key in sorted(set(keys)):

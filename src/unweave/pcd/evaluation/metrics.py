@@ -86,7 +86,7 @@ def probe_metrics(model: PCD, tasks: Tasks, rows: Sequence[Question], fit_rows: 
 
 
 def _concept_recall(peaks: Sequence[dict[int, float]], answers: Sequence[str]) -> float | None:
-    from unweave.pcd.evaluation.scores import ConceptRecall
+    from unweave.pcd.metrics.concept_recall import ConceptRecall
 
     if not (used := sorted(set().union(*peaks))) or max(Counter(answers).values()) < 4:
         return None

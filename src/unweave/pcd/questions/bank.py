@@ -14,7 +14,7 @@ import pydantic
 import yaml
 from ruamel.yaml import YAML, YAMLError
 
-from unweave.core.data.record import content_rank
+from unweave.core.reading.record import content_rank
 from unweave.core.settings import refuse_unknown
 from unweave.pcd.questions.rows import Question, conversation, draw_choices
 

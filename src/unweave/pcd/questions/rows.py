@@ -9,11 +9,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from unweave.core.data.corpus import HELD_OUT_SHARE
-from unweave.core.data.messages import as_messages
-from unweave.core.data.record import Document, Known, content_rank, recorded
 from unweave.core.reading.columns import clean_text, written_chat, written_list
 from unweave.core.reading.grids import column_key
+from unweave.core.reading.messages import as_messages
+from unweave.core.reading.record import Document, Known, content_rank, recorded
 from unweave.core.reading.sources import Reading, Table, load_splits
+from unweave.core.run import Run
 
 NONE_OF_THESE = "None of the above"
 COLUMNS = ("messages", "question", "answer", "attr_class", "attr")  # by which a header is known
@@ -69,9 +70,9 @@ def as_document(question: Question) -> Document:
     return [*question.messages, {"role": "question", "content": question.question}]
 
 
-def unseen(questions: list[Question], run: Mapping[str, Any]) -> list[Question]:
+def unseen(questions: list[Question], run: Run) -> list[Question]:
     """The questions that no stage of `run` trained on."""
-    seen = Known(*recorded(run))
+    seen = Known(*recorded(run.stages))
     kept = [question for question in questions if not seen.covers(as_document(question))]
     if questions and not kept:
         raise ValueError("The model was trained on all of these questions. Give others as `eval_questions`.")

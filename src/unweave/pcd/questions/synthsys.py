@@ -6,8 +6,8 @@ its score for the reply without the system prompt. Rows in which the user states
 """
 
 import dataclasses
+import functools
 import hashlib
-import json
 import random
 import shutil
 from collections import Counter
@@ -21,11 +21,12 @@ from tqdm.auto import tqdm
 
 from unweave.core.checkpoint.cards import public_name
 from unweave.core.data.windows import chunks
+from unweave.core.journal import Journal
 from unweave.core.llm import LLM
+from unweave.core.memory import check_memory
 from unweave.core.reading.files import OUTPUT_MARK
 from unweave.core.settings import check_settings, setting
 from unweave.core.tables import markdown_table
-from unweave.core.training.memory import check_memory
 from unweave.core.training.resume import refuse_changes
 from unweave.pcd.questions.bank import SPLITS, Bank, load_bank
 from unweave.pcd.questions.rows import NONE_OF_THESE, Question, draw_choices
@@ -57,7 +58,7 @@ def build_synthsys(
     args, judge, folder = args or SynthSysArguments(), judge or subject, Path(output_dir)
     bank = load_bank(args.bank)
     settings = dataclasses.asdict(args) | {"subject": subject.name, "judge": judge.name}
-    _open_progress(folder, settings | {"bank": hashlib.sha256(bank.model_dump_json().encode()).hexdigest()})
+    journal = _open_journal(folder, settings | {"bank": hashlib.sha256(bank.model_dump_json().encode()).hexdigest()})
 
     tables: dict[str, list[dict[str, Any]]] = {}
     counts: dict[str, Counter[str]] = {name: Counter() for name in ("tried", "kept", "unreadable")}
@@ -66,10 +67,8 @@ def build_synthsys(
         hidden = [row for row in drawn if row.group.startswith("hidden")]
         kept = [(row, "") for row in drawn if not row.group.startswith("hidden")]
         for index, batch in enumerate(tqdm(list(chunks(hidden, args.batch_size)), f"Judging {split}", unit="batch")):
-            file = folder / PROGRESS / f"{split}-{index}.json"
-            if not file.exists():
-                _write(file, judge_batch(subject, judge, bank, batch, args.reply_tokens))
-            for row, (reply, verdict) in zip(batch, json.loads(file.read_bytes()), strict=True):
+            judging = functools.partial(judge_batch, subject, judge, bank, batch, args.reply_tokens)
+            for row, (reply, verdict) in zip(batch, journal.once(f"{split}-{index}", judging), strict=True):
                 counts["tried"][row.attribute] += 1
                 counts["kept"][row.attribute] += verdict is True
                 counts["unreadable"][row.attribute] += verdict is None
@@ -128,21 +127,12 @@ def _ask(rng: random.Random, bank: Bank, row: Question, training: bool) -> list[
     return [row, free]
 
 
-def _write(file: Path, data: Any) -> None:
-    draft = file.with_suffix(".draft")
-    draft.write_text(json.dumps(data), encoding="utf-8")
-    draft.replace(file)
-
-
-def _open_progress(folder: Path, settings: dict[str, Any]) -> None:
-    file = folder / PROGRESS / "settings.json"
-    if file.exists():
-        refuse_changes(json.loads(file.read_bytes()), settings, folder)
-        return
-    if folder.exists() and any(path.name != PROGRESS for path in folder.iterdir()):
+def _open_journal(folder: Path, settings: dict[str, Any]) -> Journal:
+    journal = Journal(folder / PROGRESS)
+    if journal.read("settings") is None and any(path.name != PROGRESS for path in folder.glob("*")):
         raise FileExistsError(f"{folder} is not empty. Choose another output_dir.")
-    file.parent.mkdir(parents=True, exist_ok=True)
-    _write(file, settings)
+    refuse_changes(journal.once("settings", lambda: settings), settings, folder)
+    return journal
 
 
 def _save(folder: Path, tables: dict[str, list[Any]], report: dict[str, Any], settings: dict[str, Any]) -> None:

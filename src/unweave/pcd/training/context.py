@@ -21,7 +21,7 @@ from torch.nn import functional as F
 from tqdm.auto import tqdm
 
 from unweave.core.data.windows import chunks
-from unweave.core.fast.speed import measuring
+from unweave.core.fast.path import measuring
 from unweave.core.subject.generation import pad
 from unweave.pcd.data import opening_example, read_example
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD

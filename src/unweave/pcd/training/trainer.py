@@ -1,19 +1,21 @@
 """Training a PCD."""
 
+import contextlib
 import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from unweave.core.data.corpus import Corpus
-from unweave.core.data.record import Document
-from unweave.core.fast.speed import measuring
+from unweave.core.fast.compiling import uncompiled
+from unweave.core.fast.path import measuring
+from unweave.core.reading.record import Document
 from unweave.core.training.trainer import UnweaveTrainer
-from unweave.pcd.data import Batch, Example, collate, window_examples
-from unweave.pcd.decoding import make_query
+from unweave.pcd.asking.decoding import make_query
+from unweave.pcd.data import Batch, Example, Sizes, collate, window_examples
 from unweave.pcd.encoder import Encoded, revival_loss
 from unweave.pcd.evaluation.metrics import probe_metrics, question_metrics, window_metrics
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
@@ -29,6 +31,7 @@ from unweave.pcd.training.warmup import start_encoder
 LEAST_WARMUP_TOKENS, MOST_WARMUP_VALUES = 16_384, 2**28
 # The context map has width² numbers to fit, so by default it waits for a run with so many rows for each dimension.
 LEAST_CONTEXT_ROWS_PER_DIMENSION, MOST_CONTEXT_ROWS = 4, 32_768
+SIZING_BATCHES, SIZE_MULTIPLE = 64, 8
 
 
 class PCDTrainer(UnweaveTrainer):
@@ -99,8 +102,15 @@ class PCDTrainer(UnweaveTrainer):
             streams["suffix"] = map(self._examples, shard)
         if args.tasks:
             streams["answer"] = self._task_batches()
+        sizes = dict.fromkeys(streams, Sizes())
+        if args.static_step and args.tasks:  # questions get the shape of the largest so far, which soon stops growing
+            for rows in itertools.islice(self._task_batches(), SIZING_BATCHES):
+                sizes["answer"] = sizes["answer"].fitting(rows, SIZE_MULTIPLE)
         for parts in zip(*streams.values(), strict=True):
-            yield {name: collate(rows, self.model.start_id) for name, rows in zip(streams, parts, strict=True)}
+            named = dict(zip(streams, parts, strict=True))
+            if args.static_step and args.tasks:
+                sizes["answer"] = sizes["answer"].fitting(named["answer"], SIZE_MULTIPLE)
+            yield {name: collate(rows, self.model.start_id, sizes[name]) for name, rows in named.items()}
 
     def _task_batches(self) -> Iterator[list[Example]]:
         """Every rank draws a whole step's rows and takes its share, so the split into batches changes nothing."""
@@ -144,13 +154,13 @@ class PCDTrainer(UnweaveTrainer):
         if args.context_rows is not None:
             return args.context_rows
         wanted = not args.freeze_encoder and set(args.tasks or ()) & set(RECALL_TASKS)
-        rows = min(2 * int(self.corpus.windows_wanted), MOST_CONTEXT_ROWS) if wanted else 0
+        rows = min(2 * self.planned_windows(), MOST_CONTEXT_ROWS) if wanted else 0
         return rows if rows >= LEAST_CONTEXT_ROWS_PER_DIMENSION * self.model.subject.width else 0
 
     def _warmup_tokens(self) -> int:
         if self.args.encoder_warmup_tokens is not None:
             return self.args.encoder_warmup_tokens
-        tokens = int(self.corpus.windows_wanted) * self.corpus.length // 4
+        tokens = self.planned_windows() * self.corpus.length // 4
         return 0 if tokens < LEAST_WARMUP_TOKENS else min(tokens, MOST_WARMUP_VALUES // self.model.subject.width)
 
     def create_optimizer(self, *args: Any, **kwargs: Any) -> torch.optim.Optimizer:
@@ -173,13 +183,16 @@ class PCDTrainer(UnweaveTrainer):
         share = self.args.window_rows / self.args.per_device_train_batch_size
         return {"suffix": share, "answer": 1 - share, "revival": self.args.revival_weight}
 
-    def losses(self, model: nn.Module, batch: dict[str, Batch]) -> dict[str, Tensor]:
-        outputs = model(batch)
-        losses = {name: output.loss for name, output in outputs.items()}
+    def losses(self, batch: dict[str, Batch], part: int) -> dict[str, Tensor]:
+        losses: dict[str, Tensor] = {}
+        concepts: dict[str, Any] = {}
+        for name, rows in batch.items():
+            with contextlib.nullcontext() if name == "suffix" else uncompiled():
+                losses[name], concepts[name] = self.model.batch_loss(rows)
         if self._trains_encoder:
             dead, shares = self.model.encoder.idle_tokens >= self.args.dead_after_tokens, self.loss_weights()
             dead &= ~self.model.encoder.is_context()  # they fire at a template token, which is not counted
-            revivals = [shares[name] * self._revival(outputs[name].concepts, batch[name], dead) for name in batch]
+            revivals = [shares[name] * self._revival(concepts[name], batch[name], dead) for name in batch]
             losses |= {"revival": torch.stack(revivals).sum(), "dead_fraction": dead.float().mean()}
         return losses
 
@@ -216,7 +229,7 @@ class PCDTrainer(UnweaveTrainer):
     ) -> dict[str, Any]:
         windows, rows = corpus.held_out(args.eval_windows), held_out_questions(model, args, questions)
         size = args.per_device_eval_batch_size
-        with measuring(model.running(), args.bf16):
+        with measuring(model.networks(), args.bf16):
             metrics: dict[str, Any] = window_metrics(model, windows, args.middle_length, args.suffix_length, size)
             metrics |= question_metrics(model, rows, size) if rows else {}
             if rows and args.probe_rows != 0:

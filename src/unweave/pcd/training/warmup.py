@@ -12,7 +12,7 @@ from jaxtyping import Float, Int
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from unweave.core.fast.speed import measuring
+from unweave.core.fast.path import measuring
 from unweave.core.subject.outliers import is_usual
 from unweave.pcd.encoder import ConceptEncoder
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD

@@ -9,14 +9,14 @@ import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
-from unweave.vpd.adversary import pgd
-from unweave.vpd.components import relative_size
+from unweave.vpd.adversary import PGD_STEP_SIZE, PGD_STEPS, pgd
 from unweave.vpd.evaluation.removal import worst_removal
-from unweave.vpd.evaluation.validity import judge
+from unweave.vpd.layers.components import relative_size
 from unweave.vpd.masks import GatedBatch, Sources
 from unweave.vpd.modeling import Masks, VPDDecomposition
+from unweave.vpd.validity import judge
 
-PGD_STEPS, PGD_STEP_SIZE, PGD_SEEDS = 20, 0.1, 3
+PGD_SEEDS = 3
 PASSAGE = 32  # tokens that are given twice, to measure induction
 ALIVE = 1e-6  # the mean importance above which a subcomponent counts as alive
 ROUNDING = 1e-5  # a Δ this small, relative to W, is float32's rounding, and not worth masking

@@ -11,8 +11,8 @@ from torch.nn import functional as F
 
 from unweave.vpd.analysis.clustering import cluster
 from unweave.vpd.evaluation.metrics import ALIVE
-from unweave.vpd.evaluation.plots import draw_matrices
 from unweave.vpd.modeling import VPDDecomposition
+from unweave.vpd.plots import draw_matrices
 from unweave.vpd.training.trainer import VPDTrainer
 
 PROBE = 0.75  # the value of the one feature that is on, when importances are read

@@ -20,12 +20,12 @@ from unweave.vpd.evaluation.metrics import (
     mean_over,
 )
 from unweave.vpd.evaluation.removal import worst_removal
-from unweave.vpd.evaluation.validity import LEAST_INDUCTION_SHARE, MOST_REMOVAL_KL
-from unweave.vpd.gates import importance
+from unweave.vpd.layers.gates import importance
 from unweave.vpd.masks import GatedBatch, count_active
 from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.training.arguments import VPDTrainingArguments
 from unweave.vpd.training.objective import masks_delta
+from unweave.vpd.validity import LEAST_INDUCTION_SHARE, MOST_REMOVAL_KL
 
 BATCH_TOKENS = 512
 FIRST_STEP, FARTHEST = 0.25, 32.0  # in units of z

@@ -9,7 +9,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from unweave.vpd.components import DecomposedLinear
+from unweave.vpd.layers.components import DecomposedLinear
 
 RIDGE = 1e-12
 

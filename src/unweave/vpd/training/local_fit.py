@@ -13,7 +13,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional as F
 
-from unweave.vpd.components import DecomposedLinear
+from unweave.vpd.layers.components import DecomposedLinear
 from unweave.vpd.training.exactness import precise
 from unweave.vpd.training.geometry import Geometry
 

@@ -6,9 +6,9 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from unweave.core.fast.speed import fusible
-from unweave.vpd.components import relative_size
-from unweave.vpd.gates import penalized_importance
+from unweave.core.fast.compiling import fusible
+from unweave.vpd.layers.components import relative_size
+from unweave.vpd.layers.gates import penalized_importance
 from unweave.vpd.masks import GatedBatch, Sources
 
 

@@ -8,7 +8,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from unweave.core.fast.speed import has_fast_bf16
+from unweave.core.fast.precision import has_fast_bf16
 
 USUAL_ENTRY = 1 / 30  # a relative matrix with entries of this mean size moves like the others
 

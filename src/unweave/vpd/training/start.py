@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from tqdm.auto import tqdm
 
-from unweave.vpd.gates import GuidedGate, SizeGate
+from unweave.vpd.layers.gates import GuidedGate, SizeGate
 from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.training.arguments import VPDTrainingArguments
 from unweave.vpd.training.geometry import geometries

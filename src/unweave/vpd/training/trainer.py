@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -13,10 +13,11 @@ from torch import Tensor, nn
 from transformers import get_wsd_schedule
 
 from unweave.core.data.corpus import Corpus
-from unweave.core.fast.speed import measuring
-from unweave.core.training.memory import check_memory
+from unweave.core.fast.path import measuring
+from unweave.core.memory import check_memory
 from unweave.core.training.trainer import UnweaveTrainer
 from unweave.vpd.evaluation.metrics import decomposition_metrics
+from unweave.vpd.layers.vectors import VectorCorpus, VectorSubject
 from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.training import losses
 from unweave.vpd.training.arguments import VPDTrainingArguments
@@ -26,10 +27,10 @@ from unweave.vpd.training.muon import MuonAdamW
 from unweave.vpd.training.objective import Objective, exact_matrices, with_repeats
 from unweave.vpd.training.start import needs_geometry, start_decomposition
 from unweave.vpd.training.steering import ByBudget, Steering, ToL0
-from unweave.vpd.vectors import VectorCorpus, VectorSubject
 
 STEERING_NAME = "sparsity.safetensors"
-STEERED_BY = ("l0", "gated_kl", "attacked_kl")
+STEERED_BY = ("l0", "gated_kl")
+ATTACK_EVERY = 50  # steps between the fresh attacks that `attack_budget` steers by
 FIT_BATCH_TOKENS = 512
 DECAY_SHARE = 1 / 3
 ACTIVATION_BYTES = 16  # a step holds at least this much for each token and subcomponent
@@ -75,7 +76,7 @@ class VPDTrainer(UnweaveTrainer):
         advice = f"Lower per_device_train_batch_size, {self.memory_advice}."
         check_memory(ACTIVATION_BYTES * values, "A batch's masks", advice, model.subject.device)
 
-        is_new = not resuming and len(model.run["stages"]) == 1
+        is_new = not resuming and len(model.run.stages) == 1
         fishers = start_decomposition(model, args, self._fit_batches(), is_new, resuming)
         weights = model.weights()
         self._exact = [ExactFactors(model.components[name], weights[name]) for name in exact_matrices(model, args)]
@@ -85,7 +86,7 @@ class VPDTrainer(UnweaveTrainer):
             self._restore()
         self.steering = self._start_steering(place_threshold=is_new and model.config.init == "local")
         self.objective = Objective(model, args, len(self.corpus.header) + self.corpus.length, fishers)
-        self._step_usage: Tensor | None = None
+        self._step_usage = torch.zeros_like(model.gate.bias)
         self._step_figures: list[dict[str, Tensor]] = []
 
     def _fit_batches(self) -> list[Tensor]:
@@ -111,7 +112,7 @@ class VPDTrainer(UnweaveTrainer):
             with self._calibration() as calibration:
                 threshold = calibration.for_l0(args.target_l0) if args.target_l0 else calibration.for_budgets()
             self._raise_threshold(threshold)
-            self.model.run.pop("metrics", None)  # they describe another threshold
+            self.model.run = self.model.run.unmeasured()
 
     @contextlib.contextmanager
     def _calibration(self) -> Iterator[Calibration]:
@@ -119,7 +120,7 @@ class VPDTrainer(UnweaveTrainer):
         windows = next(self.corpus.batches(rows, self.data_seed + 1)).to(self.model.subject.device)
         with torch.random.fork_rng(range(torch.accelerator.device_count())), torch.no_grad():
             torch.manual_seed(self.args.seed)
-            with measuring(self.model.running(), self.args.bf16):
+            with measuring(self.model.networks(), self.args.bf16):
                 yield Calibration(self.model, windows, self.args)
 
     @torch.no_grad()
@@ -135,6 +136,11 @@ class VPDTrainer(UnweaveTrainer):
     def _with_repeats(self, input_ids: Tensor) -> Tensor:
         return with_repeats(input_ids, len(self.corpus.header), self.args.repeat_share)
 
+    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
+        batches, count = super().get_batch_samples(*args, **kwargs)
+        self._step_batches = [batch["input_ids"] for batch in batches]
+        return batches, count
+
     def loss_weights(self) -> dict[str, Any]:
         weights = dict(self.objective.weights)
         if self.steering:
@@ -142,37 +148,40 @@ class VPDTrainer(UnweaveTrainer):
                 weights[name] *= self.steering.scale
         return weights
 
-    def losses(self, model: nn.Module, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return model(batch["input_ids"], objective=self._losses)
+    def start_step(self) -> None:
+        self.objective.start_step(self.state.global_step)
+        if self._sums_usage_first:
+            with torch.no_grad(), self.autocast():
+                gate_values = (self.model.gate_values(self.model.clean_pass(ids)[1]) for ids in self._step_batches)
+                self._step_usage.copy_(sum(losses.usage(z, self.objective.p) for z in gate_values))
 
-    def _losses(self, input_ids: Tensor) -> dict[str, Tensor]:
-        args, tokens = self.args, input_ids.shape[:2].numel()
-        scalars, s = self.objective(input_ids, self.state.global_step)
+    @property
+    def _sums_usage_first(self) -> bool:
+        """With accumulation, the frequency loss needs the usage of all the step's batches before the first."""
+        return self.args.gradient_accumulation_steps > 1 and self.args.frequency_weight > 0
+
+    def losses(self, batch: dict[str, Tensor], part: int) -> dict[str, Tensor]:
+        args, tokens = self.args, batch["input_ids"].shape[:2].numel()
+        scalars, s = self.objective(batch["input_ids"], part)
         if args.importance_weight:
             scalars["importance"] = losses.importance_loss(s, tokens)
         if args.frequency_weight:
             # The value is the global batch's. The gradient is this batch's, times the number that get averaged.
             batches = args.world_size * args.gradient_accumulation_steps
-            total = self.accelerator.reduce(s.detach() if self._step_usage is None else self._step_usage, "sum")
+            total = self.accelerator.reduce(self._step_usage if self._sums_usage_first else s.detach(), "sum")
             total = total + batches * (s - s.detach())
             scalars["frequency"] = losses.frequency_loss(total, batches * tokens, args.frequency_tokens)
-        self._step_figures.append({name: scalars[name].to(s.device) for name in STEERED_BY if name in scalars})
-        scalars.pop("attacked_kl", None)  # logs are means over steps, and most steps have none
         return scalars | ({"sparsity_scale": self.steering.scale} if self.steering else {})
 
-    def get_batch_samples(self, *args: Any, **kwargs: Any) -> tuple[list[Any], Any]:
-        """With accumulation, the frequency loss needs the usage of all the step's batches before the first."""
-        batches, count = super().get_batch_samples(*args, **kwargs)
-        if len(batches) > 1 and self.args.frequency_weight:
-            with torch.no_grad(), self.autocast():
-                values = (self.model.gate_values(self.model.clean_pass(b["input_ids"])[1]) for b in batches)
-                self._step_usage = torch.stack([self.objective.usage(z, self.state.global_step) for z in values]).sum(0)
-        return batches, count
+    def after_backward(self) -> None:
+        self.objective.after_backward()
 
-    def training_step(self, *args: Any, **kwargs: Any) -> Tensor:
-        loss = super().training_step(*args, **kwargs)
-        self.objective.after_backward(self.state.global_step)
-        return loss
+    def note_figures(self, scalars: dict[str, Tensor]) -> None:
+        super().note_figures(scalars)
+        self._step_figures.append({name: scalars[name] for name in STEERED_BY if name in scalars})
+
+    def clipped_weights(self) -> Iterable[Tensor]:
+        return [*self.model.factor_parameters(), *(self.model.gate.parameters() if self.args.clip_gate else ())]
 
     def finish_gradients(self) -> None:
         for factors in self._exact:
@@ -181,10 +190,17 @@ class VPDTrainer(UnweaveTrainer):
     def finish_step(self) -> None:
         self._restore()
         if self.steering:
-            rows = torch.stack([torch.stack(list(figures.values())) for figures in self._step_figures])
-            means = self.accelerator.reduce(rows.mean(0), "mean").to(self.steering.state.device)
-            self.steering.update(dict(zip(self._step_figures[0], means, strict=True)), self.state.global_step)
+            self.steering.update(self.accelerator.reduce(self._figures_to_steer_by(), "mean"), self.state.global_step)
         self._step_figures = []
+
+    def _figures_to_steer_by(self) -> dict[str, Tensor]:
+        batches = self._step_figures
+        figures = {name: torch.stack([batch[name] for batch in batches]).mean() for name in batches[0]}
+        attacks = self.args.steers_by_budget and self.args.attack_budget and self.model.subject.head.loss_name == "kl"
+        if attacks and (self.state.global_step + 1) % ATTACK_EVERY == 0:
+            with self.autocast():
+                figures["attacked_kl"] = self.objective.attacked_kl(self._step_batches).to(self.model.subject.device)
+        return figures
 
     def _restore(self) -> None:
         for factors in self._exact:
@@ -192,24 +208,21 @@ class VPDTrainer(UnweaveTrainer):
 
     # What a resume needs.
 
-    def _adversary_file(self, checkpoint: str) -> Path:
-        return Path(checkpoint, f"adversary_{self.args.process_index}.pt")
+    def _adversary_file(self, checkpoint: Path) -> Path:
+        return checkpoint / f"adversary_{self.args.process_index}.pt"
 
-    def _save_rng_state(self, output_dir: str) -> None:
-        if self.objective.adversary:
-            Path(output_dir).mkdir(parents=True, exist_ok=True)
-            torch.save(self.objective.adversary.state_dict(), self._adversary_file(output_dir))
+    def save_extra_state(self, checkpoint: Path) -> None:
+        if self.objective.is_persistent:
+            torch.save(self.objective.adversary.state_dict(), self._adversary_file(checkpoint))
         if self.steering and self.args.should_save:
-            save_file({"state": self.steering.state}, Path(output_dir, STEERING_NAME))
-        super()._save_rng_state(output_dir)
+            save_file({"state": self.steering.state}, checkpoint / STEERING_NAME)
 
-    def _load_optimizer_and_scheduler(self, checkpoint: str | None) -> None:
-        super()._load_optimizer_and_scheduler(checkpoint)
-        if checkpoint and self.steering:
-            self.steering.state.copy_(load_file(Path(checkpoint, STEERING_NAME))["state"])
-        if checkpoint and self.args.adversarial_weight and self.args.adversary == "persistent":
+    def load_extra_state(self, checkpoint: Path) -> None:
+        if self.objective.is_persistent:
             saved = torch.load(self._adversary_file(checkpoint), "cpu", weights_only=True)
-            self.objective.persistent().load_state_dict(saved)
+            self.objective.adversary.load_state_dict(saved)
+        if self.steering:
+            self.steering.state.copy_(load_file(checkpoint / STEERING_NAME)["state"])
 
     # The optimiser.
 
@@ -240,7 +253,3 @@ class VPDTrainer(UnweaveTrainer):
             )
             self._created_lr_scheduler = True
         return super().create_scheduler(num_training_steps, optimizer)
-
-    def _clip_grad_norm(self, model: nn.Module) -> Tensor:
-        weights = self.model.factor_parameters() + (list(self.model.gate.parameters()) if self.args.clip_gate else [])
-        return self.accelerator.clip_grad_norm_(weights, self.args.max_grad_norm)

@@ -1,18 +1,15 @@
 """Which concepts an answer rests on: shortlist by gradient times strength, then switch each off and measure."""
 
 import itertools
-from typing import TYPE_CHECKING
 
 import torch
 from jaxtyping import Float, Int
 from torch import Tensor
 
+from unweave.pcd.asking.decoding import prefill
+from unweave.pcd.asking.results import Evidence
 from unweave.pcd.data import Example, collate
-from unweave.pcd.decoding import prefill
-from unweave.pcd.results import Evidence
-
-if TYPE_CHECKING:
-    from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.pcd.network import PCDNetwork
 
 
 def first_log_odds(scores: Float[Tensor, "*rows answers"]) -> Float[Tensor, " *rows"]:
@@ -23,7 +20,7 @@ def first_log_odds(scores: Float[Tensor, "*rows answers"]) -> Float[Tensor, " *r
 
 
 def rank_evidence(
-    model: "PCD",
+    model: PCDNetwork,
     example: Example,
     answers: list[list[int]],
     indices: Int[Tensor, "read k"],
@@ -51,11 +48,18 @@ def rank_evidence(
     return sorted(ranked, key=lambda found: -found.effect)[:count]
 
 
-def _slopes(model: "PCD", example: Example, answers: list[list[int]], indices: Tensor, values: Tensor) -> Tensor:
-    """∂ log-odds / ∂ strength. This uses no cache, since linear attention updates its own in place."""
+def answer_log_odds(
+    model: PCDNetwork, example: Example, answers: list[list[int]], vectors: Float[Tensor, "read width"]
+) -> Float[Tensor, ""]:
+    """Of `answers[0]`, with gradients. This uses no cache, since linear attention updates its own in place."""
+    batch = collate([example._replace(answer=answer) for answer in answers], model.start_id)
+    losses = model.token_losses(vectors.expand(len(answers), -1, -1), batch)
+    return first_log_odds(-torch.stack([part.sum() for part in losses.split(list(map(len, answers)))]))
+
+
+def _slopes(model: PCDNetwork, example: Example, answers: list[list[int]], indices: Tensor, values: Tensor) -> Tensor:
+    """∂ log-odds / ∂ strength."""
     with torch.inference_mode(False), torch.enable_grad():
-        batch = collate([example._replace(answer=answer) for answer in answers], model.start_id)
         indices, values = indices.clone(), values.clone().requires_grad_()
-        losses = model.token_losses(model.encoder.embed(indices, values).expand(len(answers), -1, -1), batch)
-        scores = -torch.stack([part.sum() for part in losses.split([len(answer) for answer in answers])])
-        return torch.autograd.grad(first_log_odds(scores), values)[0]
+        vectors = model.encoder.embed(indices, values)
+        return torch.autograd.grad(answer_log_odds(model, example, answers, vectors), values)[0]

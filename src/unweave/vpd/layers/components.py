@@ -1,6 +1,8 @@
 """One matrix as rank-one subcomponents: W = (VU)ᵀ + Δ."""
 
-from collections.abc import Callable, Mapping
+import contextlib
+import functools
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextvars import ContextVar
 from typing import Any, Literal
 
@@ -10,7 +12,8 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 from transformers.pytorch_utils import Conv1D
 
-from unweave.core.fast.speed import fusible
+from unweave.core.context import variable_set
+from unweave.core.fast.compiling import fusible
 
 Side = Literal["input", "output"]
 PIECES = (".q", ".k", ".v")  # how the names of a split attention matrix end
@@ -58,6 +61,11 @@ def masked_linear(
     return y if bias is None else y + bias  # last, because a large one is kept in float32
 
 
+def clip_factors(norms: Tensor, ceiling: Tensor) -> Tensor:
+    """What brings each norm down to the ceiling. A ceiling of 0 is none."""
+    return torch.where((norms > ceiling) & (ceiling > 0), ceiling / norms, 1)
+
+
 class _ClipTokens(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, y: Tensor, limit: float) -> Tensor:
@@ -68,7 +76,7 @@ class _ClipTokens(torch.autograd.Function):
     def backward(ctx: Any, grad: Tensor) -> tuple[Tensor, None]:
         norms = grad.norm(dim=-1, keepdim=True).float()
         ceiling = ctx.limit * norms.median(1, keepdim=True).values
-        return grad * torch.where((norms > ceiling) & (ceiling > 0), ceiling / norms, 1).to(grad.dtype), None
+        return grad * clip_factors(norms, ceiling).to(grad.dtype), None
 
 
 def clip_token_gradients(y: Float[Tensor, "batch seq d_out"], limit: float) -> Tensor:
@@ -140,3 +148,17 @@ def unit_sides(layers: Mapping[str, nn.Module], width: int) -> dict[str, Side]:
         name: "input" if d_out == width and (d_in != width or name in last_square.values()) else "output"
         for name, (d_out, d_in) in shapes.items()
     }
+
+
+@contextlib.contextmanager
+def watching(parts: Iterable[DecomposedLinear]) -> Iterator[tuple[dict[str, Tensor], dict[str, Tensor]]]:
+    """Collects a pass's inputs and outputs of these matrices, by name. Gradients can be taken at the outputs."""
+    inputs: dict[str, Tensor] = {}
+    outputs: dict[str, Tensor] = {}
+
+    def record(part: DecomposedLinear, x: Tensor) -> Tensor:
+        inputs[part.name], outputs[part.name] = x.detach(), part.layer(x).requires_grad_()
+        return outputs[part.name].clone()  # some subjects change it in place
+
+    with variable_set(OVERRIDES, {part.name: functools.partial(record, part) for part in parts}):
+        yield inputs, outputs

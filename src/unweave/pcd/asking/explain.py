@@ -2,26 +2,34 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from numbers import Real
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
 
-from unweave.core.data.messages import Conversation
-from unweave.core.data.windows import chunks
-from unweave.pcd.data import Span, answer_ids
-from unweave.pcd.decoding import Query, as_list, choose, make_query, prefill, read_activations, write_answers
-from unweave.pcd.evidence import rank_evidence
-from unweave.pcd.results import Answer, Concept, Explanation, TokenConcepts
-
-if TYPE_CHECKING:
-    from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
+from unweave.core.fast.products import FastProducts
+from unweave.core.reading.messages import Conversation
+from unweave.pcd.asking.decoding import (
+    Query,
+    answer_batch,
+    as_list,
+    control_answers,
+    like_batches,
+    make_query,
+    prefill,
+    read_activations,
+)
+from unweave.pcd.asking.evidence import rank_evidence
+from unweave.pcd.asking.results import Concept, Explanation, TokenConcepts
+from unweave.pcd.data import Span
+from unweave.pcd.network import PCDNetwork
 
 
 @torch.no_grad()
 def explain(
-    model: "PCD",
+    model: PCDNetwork,
     conversation: Conversation | Sequence[Conversation],
     question: str | Sequence[str] = "",
     choices: Sequence[Any] | None = None,
@@ -57,7 +65,25 @@ def explain(
     Returns:
         An `Explanation`. If the conversation, question, choices or span is a list of them, a list.
     """
-    conversation, question, choices = map(as_list, (conversation, question, choices))
+    rows, is_batch = _rows(*map(as_list, (conversation, question, choices)), span)
+    queries = [make_query(model, *row) for row in rows]
+    changes = _Changes(k, bottleneck and model.config.bottleneck, list(ablate), dict(boost or {}), steer, control)
+    changes.check(model, evidence)
+    if max_new_tokens < 1 or batch_size < 1:
+        raise ValueError("max_new_tokens and batch_size must be at least 1.")
+
+    results: dict[int, Explanation] = {}
+    with FastProducts():
+        controls = control_answers(model, queries, batch_size, max_new_tokens)
+        for batch in like_batches(queries, batch_size):
+            explained = _explain_batch(model, [queries[i] for i in batch], changes, evidence, max_new_tokens)
+            for i, result in zip(batch, explained, strict=True):
+                results[i] = replace(result, control=controls[i], differs_from_control=result.differs_from(controls[i]))
+    return [results[i] for i in range(len(queries))] if is_batch else results[0]
+
+
+def _rows(conversation: Any, question: Any, choices: Any, span: Any) -> tuple[list[tuple[Any, ...]], bool]:
+    """The four arguments for each row, and whether any of them was a list."""
     given = (conversation, question, choices, span)
     listed = (
         not isinstance(conversation, str | Mapping) and not any(isinstance(item, Mapping) for item in conversation),
@@ -65,30 +91,17 @@ def explain(
         isinstance(choices, list | tuple) and bool(choices) and not any(isinstance(c, str | Real) for c in choices),
         isinstance(span, list) and not any(isinstance(item, Real) for item in span),
     )
-    columns: list[Any] = [value for value, is_list in zip(given, listed, strict=True) if is_list]
-    if len(sizes := {len(column) for column in columns}) > 1:
-        raise ValueError(f"The lists in a batch must have one length. Got lengths {sorted(sizes)}.")
-    count = sizes.pop() if sizes else 1
-    rows: list[Any] = [value if is_list else [value] * count for value, is_list in zip(given, listed, strict=True)]
-    queries = [make_query(model, *row) for row in zip(*rows, strict=True)]
-    changes = _Changes(k, bottleneck and model.config.bottleneck, list(ablate), dict(boost or {}), steer, control)
-    changes.check(model, evidence)
-    if max_new_tokens < 1 or batch_size < 1:
-        raise ValueError("max_new_tokens and batch_size must be at least 1.")
-
-    # Rows of a kind and of like length share a batch.
-    order = sorted(range(count), key=lambda i: (queries[i].choices is None, queries[i].example.span.stop))
-    results: dict[int, Explanation] = {}
-    for _, group in itertools.groupby(order, key=lambda i: queries[i].choices is None):
-        for batch in chunks(group, batch_size):
-            found = _explain_batch(model, [queries[i] for i in batch], changes, evidence, max_new_tokens)
-            results.update(zip(batch, found, strict=True))
-    return [results[i] for i in range(count)] if any(listed) else results[0]
+    lengths = {len(column) for column in itertools.compress(given, listed)}
+    if len(lengths) > 1:
+        raise ValueError(f"The lists in a batch must have one length. Got lengths {sorted(lengths)}.")
+    count = lengths.pop() if lengths else 1
+    columns = [value if is_list else [value] * count for value, is_list in zip(given, listed, strict=True)]
+    return list(zip(*columns, strict=True)), any(listed)
 
 
 @torch.no_grad()
 def stream(
-    model: "PCD",
+    model: PCDNetwork,
     conversation: Conversation,
     question: str = "",
     *,
@@ -112,7 +125,7 @@ class _Changes(NamedTuple):
     steer: Tensor | None
     control: bool = False
 
-    def check(self, model: "PCD", evidence: int) -> None:
+    def check(self, model: PCDNetwork, evidence: int) -> None:
         total, width = model.config.num_concepts, model.subject.width
         if not self.bottleneck and (self.k or self.ablate or self.boost or evidence):
             raise ValueError("k, ablate, boost and evidence are about concepts, so they need the bottleneck.")
@@ -125,7 +138,7 @@ class _Changes(NamedTuple):
         if self.steer is not None and (shape := tuple(torch.as_tensor(self.steer).shape)) != (width,):
             raise ValueError(f"`steer` must be a vector of {width} numbers, not of shape {shape}.")
 
-    def apply(self, model: "PCD", activations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    def apply(self, model: PCDNetwork, activations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """The vectors that the decoder gets, and the indices and values of their concepts."""
         if self.steer is not None:
             activations = activations.float() + torch.as_tensor(self.steer).to(activations.device)
@@ -143,47 +156,25 @@ class _Changes(NamedTuple):
 
 
 def _explain_batch(
-    model: "PCD", queries: list[Query], changes: _Changes, evidence: int, limit: int
+    model: PCDNetwork, queries: list[Query], changes: _Changes, evidence: int, limit: int
 ) -> Iterator[Explanation]:
     examples = [query.example for query in queries]
     vectors, indices, values = changes.apply(model, read_activations(model, examples))
-    blank = model.encoder.blank(vectors)
-    vectors = blank if changes.control else vectors
-    # One pass serves the answers and their controls.
-    answers, answer_tokens = _answer(model, queries * 2, torch.cat([vectors, blank]), limit)
+    if changes.control:
+        vectors = model.encoder.blank(*vectors.shape[:2])
+    answers = answer_batch(model, queries, vectors, limit)
 
-    for row, example in enumerate(examples):
-        read = len(example.span)
+    for row, (example, (answer, answer_tokens)) in enumerate(zip(examples, answers, strict=True)):
         tokens = model.chat.pieces(example.input_ids[: example.span.stop])[example.span.start :]
-        active = indices[row, :read], values[row, :read]
+        ids, strengths = indices[row, : len(tokens)], values[row, : len(tokens)]
         concepts = [
-            TokenConcepts(token, position, _strongest_first(model, ids, strengths))
-            for token, position, ids, strengths in zip(
-                tokens, example.span, active[0].tolist(), active[1].tolist(), strict=True
-            )
+            TokenConcepts(token, position, _strongest_first(model, ids[i].tolist(), strengths[i].tolist()))
+            for i, (token, position) in enumerate(zip(tokens, example.span, strict=True))
         ]
-        own, control = answers[row], answers[len(queries) + row]
-        found = rank_evidence(model, example, answer_tokens[row], *active, tokens, evidence) if evidence else []
-        yield Explanation(own.answer, own.probabilities, concepts, found, control, own.differs_from(control))
+        ranked = rank_evidence(model, example, answer_tokens, ids, strengths, tokens, evidence) if evidence else []
+        yield Explanation(answer.answer, answer.probabilities, concepts, ranked)
 
 
-def _answer(
-    model: "PCD", queries: list[Query], vectors: Tensor, limit: int
-) -> tuple[list[Answer], list[list[list[int]]]]:
-    """Each row's answer; and its tokens, followed by those of the choices that lost."""
-    if not queries[0].choices:
-        written = write_answers(model, [query.example for query in queries], vectors, limit)
-        answers = [Answer(model.chat.decode(ids).strip(), None) for ids in written]
-        return answers, [[ids or [model.chat.end_id]] for ids in written]
-    answers, tokens = [], []
-    for query, scores in zip(queries, choose(model, queries, vectors), strict=True):
-        shares = dict(zip(query.choices or (), scores.exp().tolist(), strict=True))
-        ranked = sorted(shares, key=lambda choice: -shares[choice])
-        answers.append(Answer(ranked[0], shares))
-        tokens.append(answer_ids(model.chat, ranked))
-    return answers, tokens
-
-
-def _strongest_first(model: "PCD", ids: list[int], strengths: list[float]) -> list[Concept]:
+def _strongest_first(model: PCDNetwork, ids: list[int], strengths: list[float]) -> list[Concept]:
     active = (Concept(id, value, *model.describe(id)) for id, value in zip(ids, strengths, strict=True) if value)
     return sorted(active, key=lambda concept: -concept.strength)

@@ -18,9 +18,9 @@ from jaxtyping import Bool, Int
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from unweave.core.subject.frozen import matches
 from unweave.core.subject.language_model import Subject
-from unweave.vpd.components import is_plain, weight_of
+from unweave.core.subject.names import matches
+from unweave.vpd.layers.components import is_plain, weight_of
 
 Rows = Mapping[str, Int[Tensor, " rows"]]  # the output rows of q, k and v
 TOKENS, TRIALS = 3, 2

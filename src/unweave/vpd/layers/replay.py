@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from unweave.core.fast.speed import holding
+from unweave.core.context import variable_set
 from unweave.core.subject.frozen import Frozen
 
 Outputs = dict[nn.Module, Any]
@@ -19,7 +19,7 @@ _OUTPUTS: ContextVar[Outputs | None] = ContextVar("outputs", default=None)
 
 def replaying(outputs: Outputs | None) -> contextlib.AbstractContextManager[None]:
     """Early blocks put their outputs in `outputs`, or return those that are there already."""
-    return holding(_OUTPUTS, outputs)
+    return variable_set(_OUTPUTS, outputs)
 
 
 class _Replayed:

@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from unweave.core.fast.attention import attention
-from unweave.core.fast.speed import compute_dtype, fusible, recomputed
-from unweave.vpd.components import DecomposedLinear
+from unweave.core.fast.compiling import fusible, recomputed
+from unweave.core.fast.precision import compute_dtype
 from unweave.vpd.configuration import VPDConfig
+from unweave.vpd.layers.components import DecomposedLinear
 
 Parts = Sequence[DecomposedLinear]
 

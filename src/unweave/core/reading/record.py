@@ -16,6 +16,8 @@ from typing import Any
 
 import numpy as np
 
+from unweave.core.run import Stage
+
 # Text, token ids, or chat messages.
 Document = str | Sequence[int] | Sequence[Mapping[str, Any]]
 
@@ -79,17 +81,17 @@ class Known:
         return bool(len(self.sorted) and self._holds(checksums([document])).all())
 
 
-def recorded(run: Mapping[str, Any]) -> list[np.ndarray]:
+def recorded(stages: Sequence[Stage]) -> list[np.ndarray]:
     """The checksums of everything that any stage of a run trained on."""
-    return [unpack(stage.get(name) or "") for stage in run.get("stages", []) for name in (TEXT_RECORD, ROW_RECORD)]
+    return [unpack(stage.get(name) or "") for stage in stages for name in (TEXT_RECORD, ROW_RECORD)]
 
 
-def unrecorded(run: Mapping[str, Any], dataset: str | None = None, split: str | None = None) -> list[dict[str, Any]]:
+def unrecorded(stages: Sequence[Stage], dataset: str | None = None, split: str | None = None) -> list[Stage]:
     """The stages, from format 1, that kept no checksums of their dataset: all, or those of one dataset's split."""
-    given = (stage for stage in run.get("stages", []) if stage.get("dataset") or stage.get("text"))
+    given = (stage for stage in stages if stage.get("dataset") or stage.get("text"))
     stages = [stage for stage in given if TEXT_RECORD not in stage]
     if dataset is None:
-        return stages
+        return list(stages)
     return [stage for stage in stages if (stage.get("dataset"), stage.get("dataset_split")) == (dataset, split)]
 
 

@@ -5,105 +5,24 @@ models and losses are written once, as plain PyTorch.
 """
 
 import contextlib
-import contextvars
 import functools
-import os
-import shutil
-import sys
-import sysconfig
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch import nn
-from torch.utils.checkpoint import checkpoint
 from transformers import PreTrainedModel
 from transformers.pytorch_utils import Conv1D
 
+from unweave.core.context import variable_set
 from unweave.core.fast.attention import implementation_for
-from unweave.core.subject.frozen import Frozen
-
-P = ParamSpec("P")
-T = TypeVar("T")
-
-# In a narrower subject, casting to bfloat16 costs more than it saves.
-BF16_WIDTH = 128
-# Rounding the sum of a larger bias would lose the rest of it. pythia-14m has such queries and keys.
-LARGE_BIAS = 8.0
-
-_COMPILER: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar("compiler", default=None)
-
-
-@contextlib.contextmanager
-def holding(variable: contextvars.ContextVar[Any], value: Any) -> Iterator[None]:
-    token = variable.set(value)
-    try:
-        yield
-    finally:
-        variable.reset(token)
-
-
-@functools.cache
-def _compiled(function: Callable[..., Any], backend: str, mode: str | None) -> Callable[..., Any]:
-    return torch.compile(function, backend=backend, mode=mode, dynamic=False)
-
-
-def fusible(function: Callable[P, T]) -> Callable[P, T]:
-    """Mark a function of tensors that the fast path may compile."""
-
-    @functools.wraps(function)
-    def call(*args: P.args, **kwargs: P.kwargs) -> T:
-        compiler = None if torch.compiler.is_compiling() else _COMPILER.get()
-        return (_compiled(function, *compiler) if compiler else function)(*args, **kwargs)
-
-    return call
-
-
-def plain() -> contextlib.AbstractContextManager[None]:
-    """Run without compiling: for batches whose shape changes at every step."""
-    return holding(_COMPILER, None)
-
-
-def recomputed(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
-    """Call `function`, and call it again in the backward pass instead of keeping its activations."""
-    if not torch.is_grad_enabled():
-        return function(*args, **kwargs)
-    # Masks are held in context variables, which have been reset by the time of the backward pass.
-    context = contextvars.copy_context()
-    return checkpoint(lambda *inputs: context.run(function, *inputs, **kwargs), *args, use_reentrant=False)
-
-
-def has_fast_bf16(device: torch.device) -> bool:
-    if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
-
-
-def uses_bf16(subject: Frozen, wanted: bool | None = None) -> bool:
-    """What the user asked for, or else whether bfloat16 is faster here."""
-    return has_fast_bf16(subject.device) and subject.width >= BF16_WIDTH if wanted is None else wanted
-
-
-def has_large_bias(layer: nn.Module) -> bool:
-    bias = getattr(layer, "bias", None) if type(layer) in (nn.Linear, Conv1D) else None
-    return bias is not None and bias.dtype == torch.float32 and not bias.is_meta and bool(bias.abs().max() > LARGE_BIAS)
+from unweave.core.fast.compiling import COMPILER, fusible, recomputed
+from unweave.core.fast.precision import Network, has_large_bias, uses_bf16
 
 
 def _bias_last(layer: Any, x: torch.Tensor) -> torch.Tensor:
     return x @ (layer.weight if isinstance(layer, Conv1D) else layer.weight.T) + layer.bias
-
-
-def has_compiler() -> bool:
-    headers = Path(sysconfig.get_path("include"), "Python.h")
-    return sys.platform == "linux" and shutil.which(os.environ.get("CXX", "g++")) is not None and headers.exists()
-
-
-def compute_dtype(tensor: torch.Tensor) -> torch.dtype:
-    """The dtype in which a matrix product with this tensor runs."""
-    device = tensor.device.type
-    return torch.get_autocast_dtype(device) if torch.is_autocast_enabled(device) else tensor.dtype
 
 
 @fusible
@@ -122,7 +41,7 @@ class FastPath:
     checkpoint_blocks: bool = False
 
     @contextlib.contextmanager
-    def applied(self, subjects: list[Frozen]) -> Iterator[None]:
+    def applied(self, subjects: Sequence[Network]) -> Iterator[None]:
         blocks = [block for subject in subjects for block in subject.blocks]
         with contextlib.ExitStack() as undo:
 
@@ -134,7 +53,7 @@ class FastPath:
                 setattr(owner, name, value)
 
             if self.backend:
-                undo.enter_context(holding(_COMPILER, (self.backend, self.mode)))
+                undo.enter_context(variable_set(COMPILER, (self.backend, self.mode)))
                 # One function serves every shape of matrix, with and without gradients.
                 undo.enter_context(torch._dynamo.config.patch(recompile_limit=64))
             if self.dtype:
@@ -171,7 +90,7 @@ class FastPath:
 
 
 @contextlib.contextmanager
-def measuring(subjects: list[Frozen], bf16: bool | None = None) -> Iterator[None]:
+def measuring(subjects: Sequence[Network], bf16: bool | None = None) -> Iterator[None]:
     """bfloat16, by default where it is faster, for figures that rounding barely moves.
 
     It changes the modules while it lasts, so no other thread may use them.

@@ -10,8 +10,8 @@ from jaxtyping import Float
 from torch import Tensor, nn
 
 from unweave.core.data.corpus import HELD_OUT_SHARE
+from unweave.core.reading.arguments import DataArguments
 from unweave.core.subject.frozen import Frozen, UnsupportedSubjectError
-from unweave.core.training.arguments import DataArguments
 
 
 class SquaredError:
@@ -68,7 +68,7 @@ class VectorCorpus:
     length, header, is_stream = 1, (), False
 
     def __init__(self, subject: VectorSubject, args: DataArguments, train: Any = None, held_out: Any = None) -> None:
-        self.subject, self.is_sampled, self.windows_wanted = subject, train is None, math.inf
+        self.subject, self.is_sampled = subject, train is None
         if args.dataset or args.eval_dataset or (self.is_sampled and not hasattr(subject.net, "sample")):
             raise ValueError("This subject reads vectors. Give the trainer a tensor of them as `train_dataset`.")
         self.train_windows: Any = self._rows(train)
@@ -90,6 +90,12 @@ class VectorCorpus:
                 f"Expected finite vectors of shape [2 or more, {self.subject.features}], not {list(rows.shape)}."
             )
         return rows.detach().contiguous()[:, None]
+
+    def limited_to(self, windows: int) -> Self:
+        return self
+
+    def provenance(self) -> dict[str, Any]:
+        return {}
 
     def record(self) -> dict[str, Any]:
         if self.is_sampled:

@@ -1,12 +1,7 @@
 """Refusing sizes that can't fit, before anything is allocated."""
 
-from contextvars import ContextVar
-
 import psutil
 import torch
-
-# While a checkpoint loads, how many numbers its file holds. A config can't claim more.
-STORED: ContextVar[int | None] = ContextVar("stored", default=None)
 
 
 def check_memory(size: float, what: str, advice: str, device: torch.device | None = None) -> None:
@@ -19,8 +14,8 @@ def check_memory(size: float, what: str, advice: str, device: torch.device | Non
         )
 
 
-def reserve(parameters: int, advice: str) -> None:
-    """Call this before making so many float32 parameters."""
-    if (stored := STORED.get()) is not None and parameters > stored:
+def reserve(parameters: int, stored: int | None, advice: str) -> None:
+    """Call this before making so many float32 parameters. A checkpoint can't claim more than it has `stored`."""
+    if stored is not None and parameters > stored:
         raise ValueError(f"The checkpoint's config needs {parameters:,} parameters, and its file holds {stored:,}.")
     check_memory(4 * parameters, f"{parameters:,} parameters", advice)

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
+from unweave.core.markup import Result
+
 SITE = "concepts"
 # A choice differs from its control if the concepts multiply its odds by at least this.
 TELLING_ODDS = 4.0
@@ -51,14 +53,32 @@ class Answer:
         return gain >= math.log(TELLING_ODDS)
 
 
-@dataclass
-class Explanation(Answer):
+@dataclass(repr=False)
+class Explanation(Result, Answer):
     """`control` is what the decoder says with no concepts. An answer that doesn't differ from it shows nothing."""
 
     concepts: list[TokenConcepts]
     evidence: list[Evidence] = field(default_factory=list)
     control: Answer | None = None
     differs_from_control: bool = False
+
+    def headline(self) -> str:
+        share = f" ({self.probabilities[self.answer]:.0%})" if self.probabilities else ""
+        verdict = "differs" if self.differs_from_control else "does not differ"
+        return f"{self.answer!r}{share}" + (f", which {verdict} from the control" if self.control else "")
+
+    def tables(self) -> dict[str, dict[str, dict[str, Any]]]:
+        without = (self.control and self.control.probabilities) or {}
+        choices = {
+            str(c): {"concepts": p, "control": without.get(c, "")} for c, p in (self.probabilities or {}).items()
+        }
+        evidence = {f"#{c.id}": {"fall in log-odds": c.effect, "label": c.label or ""} for c in self.evidence}
+        strongest = {
+            f"{read.position} {token_label(read.token)}": {"strongest concept": f"#{top.id} {top.label or ''}"}
+            for read in self.concepts
+            for top in read.concepts[:1]
+        }
+        return {"choice": choices, "evidence": evidence, "token": strongest}
 
 
 def log_odds(probabilities: dict[Any, float], choice: Any) -> float:

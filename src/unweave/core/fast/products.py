@@ -1,0 +1,27 @@
+"""float32 products on a CPU through oneDNN. PyTorch sends them to MKL, which runs at half speed on AMD's processors."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+from torch.overrides import TorchFunctionMode
+
+HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+LEAST_WEIGHTS = 2**16  # for a smaller matrix, setting the product up takes longer than it saves
+
+
+def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """As `F.linear`. oneDNN's kernel has no backward pass, so it serves where gradients are off."""
+    suits = HAS_ONEDNN and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+    suits = suits and input.device.type == "cpu" and input.dtype == weight.dtype == torch.float32
+    if suits and weight.numel() >= LEAST_WEIGHTS and input.dim() > 1 and input.numel():
+        return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")
+    return F.linear(input, weight, bias)
+
+
+class FastProducts(TorchFunctionMode):
+    """While it lasts, this thread's linear layers use `linear`."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        return (linear if func is F.linear else func)(*args, **kwargs or {})

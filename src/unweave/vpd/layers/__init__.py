@@ -1,0 +1,1 @@
+"""The modules that a decomposition adds to its subject."""
