@@ -34,7 +34,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from literal import LiteralPCD, LiteralVPD  # noqa: E402
 
-WARMUP_STEPS, LEAST_STEPS, LEAST_SECONDS = 3, 3, 10
+WARMUP_STEPS, LEAST_STEPS, LEAST_SECONDS = 4, 3, 10
 
 
 class Row(NamedTuple):
@@ -62,31 +62,43 @@ PAPER = llama(768, 3072, 4, 6, 6, 50277, tf.ArceeConfig, hidden_act="gelu_new", 
 PAPER_SIZES = {"q_proj": 512, "k_proj": 512, "v_proj": 1024, "o_proj": 1024, "up_proj": 3072, "down_proj": 3584}
 PAPER_GATE = {"gate_width": 2048, "gate_layers": 8, "gate_heads": 16}
 SMALL_SIZES = {"query_key_value": 384, "attention.dense": 128, "dense_h_to_4h": 320, "dense_4h_to_h": 320}
+NEOX = tf.GPTNeoXConfig(
+    hidden_size=128, intermediate_size=512, num_hidden_layers=6, num_attention_heads=4, vocab_size=50304
+)
+TINY = llama(32, 48, 1, 4, 2, 420)
 QWEN = llama(1536, 8960, 28, 12, 2, 151936, tf.Qwen2Config, tie_word_embeddings=True)
 LLAMA = llama(4096, 14336, 32, 32, 8, 128256)
 PCD = {"per_device_train_batch_size": 128, "lora_dropout": 0.05}
+SMALL_CARD = {"per_device_train_batch_size": 16, "gradient_checkpointing": True}
+TINY_VPD = batch(2, 8) | {"matrices": ["up_proj"], "gate_width": 8, "gate_layers": 0, "adversary_steps": 0}
 ROWS = {
     "vpd-4-layer": Row("cuda", PAPER, "vpd-paper", batch(8, 512) | PAPER_GATE | {"num_subcomponents": PAPER_SIZES}),
-    "vpd-pythia-14m": Row("cuda", PYTHIA, "vpd-paper", batch(64) | {"num_subcomponents": SMALL_SIZES}),
+    "vpd-pythia-14m": Row("cuda", NEOX, "vpd-paper", batch(64) | {"num_subcomponents": SMALL_SIZES}),
     "vpd-pythia-14m-cpu": Row("cpu", PYTHIA, "vpd-paper", batch(4) | {"gate_width": 128, "gate_layers": 2}),
     "pcd-qwen2.5-1.5b": Row("cuda", QWEN, None, PCD),
     "pcd-llama-3.1-8b": Row("cuda", LLAMA, None, PCD | {"read_layer": 15}),
+    "pcd-llama-3.1-8b-small-card": Row("cuda", LLAMA, None, PCD | SMALL_CARD | {"read_layer": 15}, extra=True),
     "pcd-smollm2-135m-cpu": Row("cpu", SMOL, None, {"read_layer": 24}),
     "spd-pythia-14m-cpu": Row("cpu", PYTHIA, "spd", batch(4), extra=True),
     "vpd-pgd-pythia-14m-cpu": Row("cpu", PYTHIA, "vpd-pgd", batch(4), extra=True),
+    "vpd-default-pythia-14m-cpu": Row(
+        "cpu", PYTHIA, "vpd-default", batch(8, 64) | {"kl_budget": None, "fit_tokens": 512}, extra=True
+    ),
+    "tiny-vpd": Row("cpu", TINY, "vpd-paper", TINY_VPD, extra=True),
+    "tiny-pcd": Row("cpu", TINY, None, {"lora_modules": ["up_proj"], "per_device_train_batch_size": 2}, extra=True),
 }
 
 
 class Clock(tf.TrainerCallback):
-    def __init__(self, device):
-        self.device, self.times = device, [time.perf_counter()]
+    def __init__(self, device, seconds=LEAST_SECONDS):
+        self.device, self.seconds, self.times = device, seconds, [time.perf_counter()]
 
     def tick(self):
         """Note the end of a step, and say whether enough have been timed."""
         getattr(torch, self.device).synchronize()
         self.times.append(time.perf_counter())
         timed = self.times[WARMUP_STEPS:]
-        return len(timed) > LEAST_STEPS and timed[-1] - timed[0] > LEAST_SECONDS
+        return len(timed) > LEAST_STEPS and timed[-1] - timed[0] > self.seconds
 
     def on_step_end(self, args, state, control, **kwargs):
         control.should_training_stop = self.tick()
@@ -102,7 +114,7 @@ class Counter(tf.TrainerCallback):
         self.mode.__exit__(None, None, None)
 
 
-def measure(name, literal, overrides):
+def measure(name, literal, overrides, least_seconds=LEAST_SECONDS):
     row = ROWS[name]
     tf.logging.disable_progress_bar()
     sys.stdout = sys.stderr
@@ -132,9 +144,9 @@ def measure(name, literal, overrides):
     with tempfile.TemporaryDirectory() as folder:
         quiet = {"output_dir": folder, "save_strategy": "no", "disable_tqdm": True}
         args = trainer_class.args_class(**pick(settings, trainer_class.args_class), **quiet)
-        data = torch.randint(100, 40_000, (1024, 1024))
+        data = torch.randint(100, min(40_000, subject.config.vocab_size), (1024, 1024))
         trainer = trainer_class(model, args, data)
-        clock = Clock(row.device)
+        clock = Clock(row.device, least_seconds)
         if literal:
             batches = trainer.corpus.batches(args.per_device_train_batch_size, seed=0)
             train_literal(literal_class(subject, model), batches, args, clock, bf16)
@@ -146,24 +158,26 @@ def measure(name, literal, overrides):
         seconds = (clock.times[-1] - clock.times[WARMUP_STEPS]) / steps
         tokens = args.per_device_train_batch_size * (args.sequence_length if row.recipe else args.middle_length)
         cpu_peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-        found = {
+        figures = {
             "tokens_per_s": tokens / seconds,
             "peak_memory_gb": (torch.cuda.max_memory_allocated() if row.device == "cuda" else cpu_peak) / 1e9,
         }
         if literal:
-            return {f"baseline_{key}": value for key, value in found.items()}
+            return {f"baseline_{key}": value for key, value in figures.items()}
 
-        args.max_steps, args.torch_compile, counter = 1, False, Counter()
+        args.max_steps, args.torch_compile, args.static_step, counter = 1, False, False, Counter()
         trainer_class(model, args, data, callbacks=[counter]).train()
-    return found | {
+    return figures | {
         "startup_s": clock.times[WARMUP_STEPS] - clock.times[0] - WARMUP_STEPS * seconds,
-        "hardware_share": counter.mode.get_total_flops() / seconds / peak_flops(row.device, bf16),
+        "hardware_share": counter.mode.get_total_flops()
+        / seconds
+        / peak_flops(row.device, bf16, small=row.subject is TINY),
     }
 
 
-def peak_flops(device, bf16):
+def peak_flops(device, bf16, small):
     """The best rate of one large matrix product."""
-    size = 8192 if device == "cuda" else 2048
+    size = 8192 if device == "cuda" else 64 if small else 2048
     a, clock = torch.randn(size, size, device=device, dtype=torch.bfloat16 if bf16 else torch.float32), Clock(device)
     for _ in range(30):
         a @ a
@@ -202,12 +216,12 @@ def main():
         if (device := ROWS[name].device) == "cuda" and not torch.cuda.is_available():
             continue
         try:
-            found = in_new_process(name, False, overrides) | in_new_process(name, True, overrides)
+            figures = in_new_process(name, False, overrides) | in_new_process(name, True, overrides)
         except torch.OutOfMemoryError:
             print(f"{name} does not fit this device.", file=sys.stderr)
             continue
-        found["ratio"] = found["tokens_per_s"] / found["baseline_tokens_per_s"]
-        rows.append({"name": name, "device": device} | {key: round(value, 2) for key, value in found.items()})
+        figures["ratio"] = figures["tokens_per_s"] / figures["baseline_tokens_per_s"]
+        rows.append({"name": name, "device": device} | {key: round(value, 2) for key, value in figures.items()})
     print(
         json.dumps({"rows": rows}) if options.json else Report.table({"name": {row.pop("name"): row for row in rows}})
     )

@@ -17,14 +17,18 @@ COMMANDS = {
     "vpd train": ("vpd:train", "Decompose a model's weight matrices."),
     "vpd fit": ("vpd:fit", "Decompose them in closed form: dense, but quick at any size."),
     "vpd toy": ("vpd:toy", "Decompose a toy model, and score that against its known mechanisms."),
-    "vpd graph": ("vpd:graph", "Draw the subcomponents behind one prediction."),
-    "vpd edit": ("vpd:edit", "Remove, scale or redirect subcomponents, and export the result."),
-    "vpd cluster": ("vpd:cluster", "Group subcomponents that fire together."),
+    "vpd graph": ("analyses:graph", "Draw the subcomponents behind one prediction."),
+    "vpd attention": ("analyses:attention", "Show what makes a layer's heads attend, and what they carry."),
+    "vpd behaviour": ("analyses:behaviour", "Find the subcomponents behind a behaviour, and test them."),
+    "vpd edit": ("edits:edit", "Remove, scale or redirect subcomponents, and export the result."),
+    "vpd cluster": ("analyses:cluster", "Group subcomponents that fire together."),
+    "trace": ("analyses:trace", "Go from a PCD's answer to the subcomponents that write it."),
     "evaluate": ("checkpoints:evaluate", "Measure a checkpoint on held-out data."),
-    "label": ("labels:label", "Summarise a checkpoint's units, and have an LLM label them."),
-    "search": ("labels:search", "Find units by their labels and tokens."),
+    "label": ("labels:label", "Describe a checkpoint's units, and have an LLM label them."),
+    "search": ("labels:search", "Find units by meaning."),
     "demo": ("checkpoints:demo", "Explore checkpoints in the browser."),
     "push": ("checkpoints:push", "Upload a checkpoint to the Hugging Face Hub."),
+    "space": ("checkpoints:publish_space", "Publish a demo of checkpoints that are on the Hub."),
 }
 
 

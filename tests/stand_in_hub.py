@@ -27,6 +27,10 @@ class Handler(BaseHTTPRequestHandler):
         if self.path == "/api/repos/create":
             wanted = json.loads(body)
             name = "spaces/" * (wanted.get("type") == "space") + "{organization}/{name}".format(**wanted)
+            if wanted.get("sdk") == "gradio":  # as for a free account
+                if wanted.get("hardware") != "zero-a10g":
+                    return self.reply({"error": "Payment required"}, 402)
+                self.server.hardware[name] = wanted["hardware"]
             repos.setdefault(name, {})
             return self.reply({"url": f"{self.server.url}/{name}"})
         if "/preupload/" in self.path:
@@ -74,5 +78,5 @@ class Handler(BaseHTTPRequestHandler):
 class StandInHub(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
-        self.repos, self.url = {}, f"http://127.0.0.1:{self.server_port}"
+        self.repos, self.hardware, self.url = {}, {}, f"http://127.0.0.1:{self.server_port}"
         threading.Thread(target=self.serve_forever, daemon=True).start()

@@ -11,9 +11,7 @@ import tempfile
 import warnings
 from collections import defaultdict
 from pathlib import Path
-from unittest import mock
 
-import families
 import pytest
 import torch
 import transformers
@@ -21,8 +19,8 @@ from torch.testing import assert_close
 
 from unweave.core.subject.frozen import UnsupportedSubjectError
 from unweave.vpd import attribution
-from unweave.vpd.evaluation import metrics
 
+import families
 import tiny
 
 FAMILIES = [
@@ -35,17 +33,6 @@ FAMILIES = [
 TEXT = "the tiger sees a lemon"
 QUICK = {"max_steps": 2, "per_device_train_batch_size": 2, "eval_windows": 2}
 SMALL_VPD, QUICK_VPD = {"num_subcomponents": 2, "gate_width": 8}, {"fit_tokens": 32, "calibration_tokens": 16}
-
-
-@contextlib.contextmanager
-def short_attacks():
-    """One step of an attack runs all the code that sixty would."""
-    pgd = metrics.pgd
-    with (
-        mock.patch.multiple(metrics, PGD_SEEDS=1, pgd=lambda batches, start, _, size: pgd(batches, start, 1, size)),
-        mock.patch.object(attribution, "PGD_STEPS", 1),
-    ):
-        yield
 
 
 def check_pcd(trained, loaded, figures):
@@ -63,7 +50,7 @@ def check_vpd(trained, loaded, figures):
     assert math.isfinite(figures["eval_kl_importance_masked"])
 
 
-@short_attacks()
+@tiny.short_attacks()
 def run_whole(make, subject, folder):
     """Train two steps, save, load, evaluate, and explain with evidence or a graph."""
     before = {name: weight.clone() for name, weight in subject.state_dict().items()}

@@ -1,8 +1,10 @@
 """Tiny subjects with random weights, a tokenizer for them, and text to train on."""
 
+import contextlib
 import functools
 import random
 from pathlib import Path
+from unittest import mock
 
 import torch
 import transformers as tf
@@ -10,8 +12,11 @@ from tokenizers import ByteLevelBPETokenizer, processors
 
 import unweave
 from unweave.cli.options import pick, read_recipe
+from unweave.vpd.analysis import pruning
+from unweave.vpd.evaluation import metrics
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+ROOT = Path(__file__).parents[1]
+EXAMPLES = ROOT / "examples"
 VOCAB = 420
 WORDS = [
     *("apple", "river", "stone", "cloud", "tiger", "lemon", "piano", "window", "garden", "silver", "winter"),
@@ -151,3 +156,14 @@ UNRANDOM |= {"frequency_weight": 3e-4}
 def fixed_sources(cls, model, rows, tokens, generator=None):
     sizes = sum(model.sizes.values()), len(model.sizes)
     return cls(*(torch.linspace(0.1, 0.9, size).expand(rows, tokens, -1).clone() for size in sizes))
+
+
+@contextlib.contextmanager
+def short_attacks():
+    """One step of an attack runs all the code that sixty would."""
+    pgd = metrics.pgd
+    with (
+        mock.patch.multiple(metrics, PGD_SEEDS=1, pgd=lambda batches, start, _, size: pgd(batches, start, 1, size)),
+        mock.patch.object(pruning, "PGD_STEPS", 1),
+    ):
+        yield

@@ -6,7 +6,8 @@ Importing this package registers its models with `AutoConfig` and `AutoModel`, a
 from transformers import AutoConfig, AutoModel
 from transformers.pipelines import PIPELINE_REGISTRY
 
-from unweave.interpret.labeling import LabelArguments, label_units
+from unweave.interpret.arguments import LabelArguments
+from unweave.interpret.labeling import label_units
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.metrics import METRICS
 from unweave.pcd.modeling import PCDForConditionalExplanation

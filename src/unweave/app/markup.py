@@ -1,68 +1,57 @@
-"""The demo's HTML. Every piece of text passes through `tag`, which escapes it."""
+"""The pieces of the demo's pages."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import gradio as gr
-from markupsafe import Markup, escape
+from markupsafe import Markup
 
-from unweave.core.checkpoint.units import Excerpt, Unit
+from unweave.core.checkpoint.unit import Excerpt
+from unweave.core.markup import tag, token_label
 from unweave.core.tables import visible
 
-# Clicks on anything with `data-pick` reach Python as a click event with that value.
-_PICKING = """
-element.addEventListener("click", (event) => {
-    const picked = event.target.closest("[data-pick]");
-    if (picked) trigger("click", {pick: picked.dataset.pick});
-});
-"""
+REACH = 14  # tokens of an excerpt before its peak. Half as many follow it
 
 
-def panel(elem_id: str, value: str = "") -> gr.HTML:
-    return gr.HTML(value, js_on_load=_PICKING, elem_id=elem_id, elem_classes="panel-html", apply_default_css=False)
+def static(content: Markup) -> None:
+    gr.HTML(content, elem_classes="view", apply_default_css=False)
 
 
-def tag(name: str, *content: Any, **attributes: Any) -> Markup:
-    """`content` is text, or other tags. `kind` is the class, and `_` in an attribute's name is `-`."""
-    names = {"class" if key == "kind" else key.replace("_", "-"): value for key, value in attributes.items()}
-    opening = "".join(f' {key}="{escape(value)}"' for key, value in names.items() if value is not None)
-    return Markup(f"<{name}{opening}>{Markup().join(content)}</{name}>")
+def hint(*content: Any) -> Markup:
+    return tag("p", *content, kind="hint")
 
 
-def hint(text: str) -> Markup:
-    return tag("p", text, kind="hint")
+def verdict(text: str, is_good: bool | None = False) -> Markup:
+    return tag("p", text, kind="verdict good" if is_good else "verdict")
 
 
-def section(title: str, *content: Any) -> Markup:
-    return tag("section", tag("h3", title), *content)
+def section(title: str, *content: Any, part: str | None = None) -> Markup:
+    return tag("section", tag("h3", title), *content, data_part=part)
 
 
-def token_buttons(tokens: Sequence[str], chosen: int, notes: Sequence[Any] = ()) -> Markup:
-    buttons = (
-        tag(
-            "button",
-            visible(token) or "·",
-            tag("small", notes[i]) if notes else "",
-            data_pick=i,
-            aria_pressed=str(i == chosen).lower(),
-        )
-        for i, token in enumerate(tokens)
-    )
-    return tag("div", *buttons, kind="tokens")
+def row(*content: Any) -> Markup:
+    return tag("div", *content, kind="row")
 
 
-def switch(key: str, name: str, label: str | None, strength: float | None, off: bool) -> Markup:
-    """A unit that a click switches off, and on again."""
-    return tag(
-        "button",
-        tag("b", name),
-        tag("span", visible(label or "")),
-        tag("small", "" if strength is None else f"{strength:.2f}" if strength >= 0.01 or not strength else "<0.01"),
-        kind="switch",
-        data_pick=key,
-        aria_pressed=str(off).lower(),
-        title=label and visible(label),
-    )
+def side_by_side(columns: Mapping[str, Any]) -> Markup:
+    return tag("div", *(section(title, content) for title, content in columns.items()), kind="columns")
+
+
+def action(text: str, link: str, stays: bool = True, reveal: str | None = None) -> Markup:
+    """A link that `stays` takes the boxes as they are now. `reveal` names the part of the page to scroll to."""
+    return tag("a", text, href=link, kind="action", data_stays="" if stays else None, data_reveal=reveal)
+
+
+def token_link(token: str, link: str, is_chosen: bool, note: Any = None, is_template: bool = False) -> Markup:
+    content = token_label(token), "" if note is None else tag("small", note)
+    kind = "token template" if is_template else "token"
+    return tag("a", *content, href=link, kind=kind, data_stays="", aria_current=str(is_chosen).lower())
+
+
+def part_row(name: str, details: str, page: str, toggle: Markup, is_off: bool) -> Markup:
+    """A unit, which opens its `page`, and the action that switches it."""
+    opener = tag("a", visible(name), tag("small", details), href=page)
+    return tag("div", opener, toggle, kind="part off" if is_off else "part")
 
 
 def bars(shares: Iterable[tuple[str, float]]) -> Markup:
@@ -73,33 +62,12 @@ def bars(shares: Iterable[tuple[str, float]]) -> Markup:
     return tag("div", *rows)
 
 
-def side_by_side(columns: Mapping[str, Any]) -> Markup:
-    return tag("div", *(section(title, content) for title, content in columns.items()), kind="columns")
-
-
-def highlighted(excerpt: Excerpt, peak: float, reach: int = 14) -> Markup:
+def highlighted(excerpt: Excerpt, peak: float) -> Markup:
     centre = excerpt.activations.index(max(excerpt.activations))
-    pairs = list(zip(*excerpt, strict=True))[max(0, centre - reach) : centre + reach // 2]
-    marks = (
-        tag("mark", visible(token), style=f"--strength:{min(value / peak, 1):.2f}", title=f"{value:.2f}")
-        if value > 0
-        else visible(token)
-        for token, value in pairs
-    )
+    pairs = list(zip(*excerpt, strict=True))[max(0, centre - REACH) : centre + REACH // 2]
+    marks = []
+    for token, value in pairs:
+        text = visible(token) if token.strip() else token_label(token)
+        strength = f"--strength:{min(value / peak, 1):.2f}"
+        marks.append(tag("mark", text, style=strength, title=f"{value:.2g}") if value > 0 else visible(token))
     return tag("p", *marks, kind="excerpt")
-
-
-def unit_card(unit: Unit) -> Markup:
-    facts = [f"{unit.site} #{unit.id}", f"fires at {unit.rate:.2%} of tokens"]
-    scores = {"detection": unit.detection, "shuffled": unit.detection_shuffled, "intruder": unit.intruder}
-    scored = ", ".join(f"{name} {score:.2f}" for name, score in scores.items() if score is not None)
-    return tag(
-        "article",
-        tag("h3", visible(unit.summary)),
-        hint(" · ".join(facts)),
-        tag("p", "Model-written label: ", tag("b", visible(unit.label)), f" ({scored or 'not scored'})")
-        if unit.label
-        else "",
-        *(highlighted(excerpt, unit.peak) for excerpt in unit.examples),
-        kind="unit",
-    )

@@ -6,14 +6,22 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from huggingface_hub import HfApi, SpaceCard, SpaceCardData
 
-from unweave.core.checkpoint.modeling import UnweaveModel
+# A free account can host a Gradio Space only on ZeroGPU, which has its own Python and a few versions of PyTorch.
+FREE_HARDWARE, PYTHON, TORCH = "zero-a10g", "3.12.12", "torch>=2.9,<2.12"
+APP = """import spaces  # before anything touches CUDA
+
+from unweave.app.demo import serve
+
+serve({}, on_gpu=spaces.GPU)
+"""
 
 
-def check_publishable(model: UnweaveModel) -> None:
-    if not model.config.subject_revision:
+def check_publishable(subject_revision: str | None) -> None:
+    if not subject_revision:
         raise ValueError(
             "A Space loads the subject from the Hub, and this checkpoint's subject is local. Push the subject, and "
             "give its Hub id as --subject."
@@ -22,13 +30,14 @@ def check_publishable(model: UnweaveModel) -> None:
 
 def space_files(checkpoints: Sequence[str]) -> dict[str, str]:
     version = importlib.metadata.version("gradio")
-    header = SpaceCardData(title="unweave", emoji="🧶", sdk="gradio", sdk_version=version, python_version="3.11")
+    header = SpaceCardData(title="unweave", emoji="🧶", sdk="gradio", sdk_version=version, python_version=PYTHON)
     header.app_file = "app.py"
     needs = [line for line in importlib.metadata.requires("unweave") or () if "extra ==" not in line]
+    needs = [TORCH if line.startswith("torch") else line for line in needs] + ["spaces"]
     return {
         "README.md": SpaceCard(f"---\n{header.to_yaml()}\n---\n\nLook inside a language model with unweave.\n").content,
         "requirements.txt": "".join(f"{line}\n" for line in needs),
-        "app.py": f"from unweave.app.demo import serve\n\nserve({json.dumps(list(checkpoints))})\n",
+        "app.py": APP.format(json.dumps(list(checkpoints))),
     }
 
 
@@ -38,10 +47,13 @@ def write_space(folder: Path, checkpoints: Sequence[str]) -> None:
         (folder / name).write_text(text, encoding="utf-8")
 
 
-def push_space(space_id: str, checkpoints: Sequence[str], private: bool | None = None) -> str:
+def push_space(
+    space_id: str, checkpoints: Sequence[str], private: bool | None = None, hardware: str = FREE_HARDWARE
+) -> str:
     """Publish a demo of `checkpoints`, which are Hub ids, and return its URL."""
     api = HfApi()
-    url = api.create_repo(space_id, repo_type="space", space_sdk="gradio", private=private, exist_ok=True)
+    options: dict[str, Any] = {"repo_type": "space", "space_sdk": "gradio", "space_hardware": hardware}
+    url = api.create_repo(space_id, private=private, exist_ok=True, **options)
     with tempfile.TemporaryDirectory() as folder:
         write_space(Path(folder), checkpoints)
         api.upload_folder(repo_id=url.repo_id, repo_type="space", folder_path=folder)

@@ -15,7 +15,7 @@ from unweave.cli.report import Report
 
 def run(target: str, prog: str, job: str, argv: list[str]) -> None:
     module, function = target.split(":")
-    command = getattr(importlib.import_module(f"unweave.cli.{module}"), function)
+    command = getattr(importlib.import_module(f"unweave.cli.commands.{module}"), function)
     parser = Parser(prog, job, argv)
     transformers.logging.disable_progress_bar()
     try:

@@ -15,6 +15,15 @@ import pydantic
 from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.settings import refuse_unknown
 
+FEW = 6
+MAIN_SETTINGS = {
+    *("subject", "dtype", "device_map", "output_dir", "dataset", "eval_dataset", "text_column", "sample_tokens"),
+    *("max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "seed"),
+    *("matrices", "num_subcomponents", "sequence_length", "kl_budget", "attack_budget", "target_l0"),
+    *("read_layer", "num_concepts", "k", "lora_rank", "questions", "eval_questions", "context_rows"),
+    *("eval_windows", "tokens", "max_units", "gradient_checkpointing"),
+}
+
 
 def fields_of(owner: type, only: Collection[str] | None = None) -> dict[str, dataclasses.Field[Any]]:
     """The fields that users set. Of a model config, those are the ones with help text."""
@@ -106,21 +115,25 @@ class Parser(argparse.ArgumentParser):
         self.add_argument(name, help=help, **options)
 
     def add_fields(self, title: str, owner: type, only: Collection[str] | None = None) -> None:
+        """A flag for each field. `--help` lists those of MAIN_SETTINGS, or all if `owner` has few."""
         if not self.fields:
             self.add_argument("--config", metavar="FILE.yaml", help="A recipe. Flags override it.")
-        ours, inherited = (self.add_argument_group(title), self.add_argument_group(f"{title}, from transformers"))
-        for name, field in fields_of(owner, only).items():
-            if name in self.fields:
-                continue
+            self.add_argument("--help-all", action="help", help="List every setting.")
+        fields = {name: field for name, field in fields_of(owner, only).items() if name not in self.fields}
+        ours, inherited = self.add_argument_group(title), self.add_argument_group("from transformers")
+        for name, field in fields.items():
             self.fields[name] = field
             kinds, text = _kinds(field.type), field.metadata.get("help", "").replace("%", "%%")
             if field.default not in (None, dataclasses.MISSING):
                 text += f" [{field.default}]"
-            (ours if "at_least" in field.metadata else inherited).add_argument(
+            is_listed = (
+                "--help-all" in self.argv or name in MAIN_SETTINGS or (len(fields) <= FEW and title != "subject")
+            )
+            (ours if "at_least" in field.metadata or name in MAIN_SETTINGS else inherited).add_argument(
                 *dict.fromkeys([f"--{name}", f"--{name.replace('_', '-')}"]),
                 default=argparse.SUPPRESS,
                 metavar="X",
-                help=text,
+                help=text if is_listed else argparse.SUPPRESS,
                 **({"nargs": "?", "const": True} if bool in kinds else {"nargs": "+"} if list in kinds else {}),
             )
 

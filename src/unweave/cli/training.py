@@ -11,16 +11,18 @@ from accelerate import PartialState
 from transformers import BitsAndBytesConfig, set_seed
 from transformers.utils import SAFE_WEIGHTS_NAME
 
-from unweave.cli.options import Parser, new_file, pick
+from unweave.cli.options import Parser, convert_all, fields_of, new_file, pick
 from unweave.core.checkpoint.cards import PICTURE_NAME
 from unweave.core.checkpoint.modeling import UnweaveModel
 from unweave.core.checkpoint.storage import load_into, read_run
 from unweave.core.fast.precision import has_fast_bf16
+from unweave.core.reading.arguments import DataArguments
 from unweave.core.reading.files import check_source
 from unweave.core.run import RUN_NAME
 from unweave.core.settings import setting
 from unweave.core.training.resume import last_checkpoint
 from unweave.core.training.trainer import UnweaveTrainer
+from unweave.methods import METHODS
 
 UNEVALUATED = ".unevaluated"  # marks a folder whose model is trained and saved, but has no figures yet
 
@@ -69,6 +71,7 @@ def add_training_fields(parser: Parser, model_class: Any, trainer_class: type[Un
     parser.add_fields("subject", SubjectOptions)
     parser.add_fields("run", RunOptions)
     parser.add_fields("model", model_class.config_class)
+    parser.add_fields("data", DataArguments)
     parser.add_fields("training", trainer_class.args_class)
 
 
@@ -163,3 +166,13 @@ def _start(model_class: Any, values: dict[str, Any]) -> UnweaveModel:
         if (saved := getattr(model.config, name)) != value:
             raise ValueError(f"{name} is {saved!r} in {values['checkpoint']}, and can't be changed to {value!r}.")
     return model
+
+
+def trained_arguments(model: Any, values: dict[str, Any]) -> Any:
+    """The data and evaluation settings that `model` was trained with, under any in `values`."""
+    trainer = METHODS[model.config.model_type].trainer
+    new_data = "dataset" in values or "eval_dataset" in values
+    names = [*trainer.eval_settings, *([] if new_data else fields_of(DataArguments))]
+    trained = model.run.last_stage
+    kept = convert_all({name: trained[name] for name in names if name in trained}, fields_of(trainer.args_class))
+    return trainer.args_class(**kept | pick(values, trainer.args_class))

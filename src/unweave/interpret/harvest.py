@@ -4,8 +4,7 @@ Those are its strongest windows, and a uniform sample of all in which it fires, 
 quantiles. One more sample, of all windows, supplies the ones in which a unit is silent.
 """
 
-from collections import Counter
-from collections.abc import Iterable, Iterator
+import functools
 from typing import NamedTuple
 
 import torch
@@ -13,14 +12,14 @@ from jaxtyping import Float, Int
 from torch import Tensor
 
 from unweave.core.checkpoint.modeling import UnweaveModel
-from unweave.core.checkpoint.units import Excerpt, Unit
+from unweave.core.checkpoint.unit import Excerpt
 from unweave.core.data.chat import ChatFormat
-from unweave.core.tables import visible
+from unweave.interpret.firings import LENGTH, Firings
 
-LENGTH = 32
 TOP, SAMPLED, POOL = 6, 24, 256
 SHOWN_TOP, SHOWN_SAMPLED = 3, 3  # examples that a unit keeps, and that its label is written from
-TYPICAL = 8
+LEAST_FIRINGS = 3
+FAINT = 0.05  # of a peak
 
 
 class Window(NamedTuple):
@@ -47,41 +46,27 @@ class _Best:
     def windows(self, unit: int) -> list[Window]:
         """Strongest first."""
         rows = zip(self.keys[unit].tolist(), self.ids[unit].tolist(), self.activations[unit].tolist(), strict=True)
-        found = (Window(tuple(ids), tuple(values)) for key, ids, values in rows if key > -torch.inf)
-        return sorted(found, key=lambda window: -max(window.activations))
+        windows = (Window(tuple(ids), tuple(values)) for key, ids, values in rows if key > -torch.inf)
+        return sorted(windows, key=lambda window: -max(window.activations))
 
 
 class Harvest:
-    """Units are numbered through all of the model's sites. Special tokens and the header count for nothing."""
-
     def __init__(self, model: UnweaveModel, length: int = LENGTH, seed: int = 0) -> None:
         self.model, self.length, self.generator = model, length, torch.Generator().manual_seed(seed)
         self.names = model.unit_names()
+        self._pieces = functools.lru_cache(2**13)(lambda ids: pieces_of(model.chat, Window(ids, ())))
         total = len(self.names)
         self.tokens, self.windows, self.counts = 0, 0, torch.zeros(total, dtype=torch.long)
         self.top, self.sampled = _Best(total, TOP, length), _Best(total, SAMPLED, length)
         self.pool, self.pool_silent = torch.zeros(POOL, length, dtype=torch.long), torch.zeros(POOL, total).bool()
 
-    def read(self, batches: Iterable[Int[Tensor, "batch seq"]]) -> None:
-        """Each row is a header, then `length` tokens."""
-        special = self.model.special_ids()
-        for batch in batches:
-            ids, usable = batch[:, -self.length :], ~torch.isin(batch, special)
-            usable[:, : -self.length] = False
-            places, values = self._firings(batch)
-            kept = usable[places[:, 0], places[:, 1]] & (values > 0)
-            (rows, positions, units), values = places[kept].unbind(1), values[kept]
-            self.tokens += int(usable.sum())
-            self.counts += units.bincount(minlength=len(self.counts))
-            for row, own in enumerate(rows == torch.arange(len(ids))[:, None]):
-                self._add(ids[row], positions[own] - (batch.shape[1] - self.length), units[own], values[own])
-
-    def _firings(self, batch: Tensor) -> tuple[Tensor, Tensor]:
-        found, start, places = self.model.unit_activations(batch), 0, []
-        for site, size in self.model.sizes.items():
-            places.append(found[site].indices.cpu() + torch.tensor([0, 0, start]))
-            start += size
-        return torch.cat(places), torch.cat([found[site].values.cpu() for site in self.model.sizes])
+    def add(self, firings: Firings) -> None:
+        header = firings.ids.shape[1] - self.length
+        self.tokens += int(firings.usable.sum())
+        self.counts += firings.units.bincount(minlength=len(self.counts))
+        for row, ids in enumerate(firings.ids[:, header:]):
+            own = firings.rows == row
+            self._add(ids, firings.positions[own] - header, firings.units[own], firings.values[own])
 
     def _add(self, ids: Tensor, positions: Tensor, units: Tensor, values: Tensor) -> None:
         units, place = units.unique(return_inverse=True)
@@ -99,7 +84,10 @@ class Harvest:
     def examples(self, index: int) -> tuple[list[Window], list[Window]]:
         """Windows to show, the strongest and then across the quantiles, and the others, to test a label on."""
         top = list({window.ids: window for window in self.top.windows(index)}.values())[:SHOWN_TOP]
-        rest = [w for w in {w.ids: w for w in self.sampled.windows(index)}.values() if all(w.ids != t.ids for t in top)]
+        sampled = {window.ids: window for window in self.sampled.windows(index)}
+        for window in top:
+            sampled.pop(window.ids, None)
+        rest = list(sampled.values())
         shown = spread(rest, SHOWN_SAMPLED)
         return top + shown, [window for window in rest if window not in shown]
 
@@ -108,19 +96,20 @@ class Harvest:
         rows = dict.fromkeys(map(tuple, self.pool[self.pool_silent[:, index]].tolist()))
         return [Window(ids, (0.0,) * self.length) for ids in rows]
 
-    def units(self) -> Iterator[tuple[int, Unit]]:
-        """Each unit that fired, with its number."""
-        chat = self.model.chat
-        for index in self.counts.nonzero()[:, 0].tolist():
-            shown, others = self.examples(index)
-            peak = max(shown[0].activations)
-            strong = {w.ids: w for w in self.top.windows(index) + shown + others if max(w.activations) >= peak / 2}
-            peaks = [_peak_text(chat, window) for window in strong.values()]
-            site, id = self.names[index]
-            rate = int(self.counts[index]) / self.tokens
-            excerpts = [Excerpt(pieces_of(chat, w), [round(a, 2) for a in w.activations]) for w in shown]
-            tokens = [token for token, _ in Counter(peaks).most_common(TYPICAL)]
-            yield index, Unit(site, id, rate, peak, tokens, summarize(peaks, rate), examples=excerpts)
+    def live(self) -> list[int]:
+        """The units that fired a few times, and not only faintly beside the others."""
+        peaks, fired = self.top.keys.amax(1), self.counts >= LEAST_FIRINGS
+        return (fired & (peaks >= FAINT * peaks[fired].median())).nonzero()[:, 0].tolist()
+
+    def excerpts(self, index: int) -> list[Excerpt]:
+        """The windows to show, less those in which the unit barely fires. The first holds its peak."""
+        shown = self.examples(index)[0]
+        floor = FAINT * max(shown[0].activations)
+        return [
+            Excerpt(self._pieces(window.ids), [float(f"{value:.3g}") if value else 0.0 for value in window.activations])
+            for window in shown
+            if max(window.activations) >= floor
+        ]
 
 
 def spread(windows: list[Window], count: int) -> list[Window]:
@@ -136,18 +125,3 @@ def pieces_of(chat: ChatFormat, window: Window) -> list[str]:
 
 def peak_position(window: Window) -> int:
     return window.activations.index(max(window.activations))
-
-
-def _peak_text(chat: ChatFormat, window: Window) -> str:
-    """A token that holds part of a character stands for the whole character."""
-    peak, pieces = peak_position(window), pieces_of(chat, window)
-    return next((piece for piece in pieces[peak:] if piece), "")
-
-
-def summarize(peaks: list[str], rate: float) -> str:
-    """The tokens at which a unit peaks in its strong windows, as far as they are typical of it."""
-    if rate > 0.5:
-        return "most tokens"
-    common = Counter(token.strip(" ") or "space" for token in peaks).most_common(4)
-    listed = ", ".join(token if token.isalnum() else f"“{visible(token[:8])}”" for token, _ in common)
-    return listed if 2 * sum(count for _, count in common) > len(peaks) else f"varied: {listed}"

@@ -1,49 +1,36 @@
 """Giving a model's units summaries, and labels with scores."""
 
+import functools
 import itertools
-import random
-import statistics
-from dataclasses import dataclass
+import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
+from scipy import sparse
+from torch import Tensor
 from tqdm.auto import tqdm
 
 from unweave.core.checkpoint.cards import public_name
 from unweave.core.checkpoint.modeling import UnweaveModel
-from unweave.core.checkpoint.units import Unit, Units
+from unweave.core.checkpoint.unit import Unit
+from unweave.core.checkpoint.units import Units
 from unweave.core.data.corpus import Corpus
+from unweave.core.data.meanings import Meanings
 from unweave.core.data.windows import chunks
 from unweave.core.journal import Journal
 from unweave.core.llm import LLM
-from unweave.core.reading.arguments import DataArguments
-from unweave.core.settings import check_settings, setting
-from unweave.interpret import scoring
+from unweave.interpret.arguments import LabelArguments
 from unweave.interpret.contexts import ReadsContexts, context_units
-from unweave.interpret.harvest import LENGTH, Harvest, spread
+from unweave.interpret.descriptions import Description, TokenCounts, score_descriptions
+from unweave.interpret.firings import LENGTH, Firings
+from unweave.interpret.harvest import Harvest
+from unweave.interpret.llm_labels import add_labels, score_table
+from unweave.interpret.summaries import add_effects, described_unit, readable_tokens
 
-LABEL_TOKENS = 16
-# Each score's questions become one figure for each unit.
-SCORES = {
-    "detection": scoring.detection_score,
-    "detection_shuffled": scoring.detection_score,
-    "intruder": scoring.intruder_score,
-}
-
-
-@dataclass
-class LabelArguments(DataArguments):
-    tokens: int = setting(100_000, "The most tokens to read. No text is read twice.", at_least=LENGTH)
-    context_words: int = setting(40_000, "The most words to try as the context of a PCD.", at_least=0)
-    batch_size: int = setting(32, "Windows in a batch.", at_least=1)
-    max_units: int | None = setting(None, "Have the LLM label only so many live units, drawn at random.", at_least=1)
-    detection_texts: int = setting(6, "Firing texts to test a label on, and as many silent ones.", at_least=1)
-    intruder_trials: int = setting(3, "Line-ups for each unit.", at_least=0)
-    seed: int = setting(0, "Decides the samples.", at_least=0)
-
-    def __post_init__(self) -> None:
-        check_settings(self)
+DIRECTION_TOKENS = 16_384  # from which what units promote is measured
 
 
 def label_units(
@@ -53,75 +40,68 @@ def label_units(
     llm: LLM | None = None,
     journal: str | Path | None = None,
 ) -> Units:
-    """Set `model.units`: a summary for every live unit and, with `llm`, labels and their scores.
+    """Set `model.units`: a scored description for every live unit and, with `llm`, labels and their scores.
 
-    `dataset` is anything that a trainer takes. The file `journal` keeps the LLM's replies, for a second attempt.
+    `dataset` is anything that a trainer takes. The folder `journal` keeps the LLM's replies, for a second attempt.
     """
     args = args or LabelArguments()
-    corpus = Corpus(model, args, LENGTH, model.header, dataset)
-    corpus.windows_wanted = count = args.tokens // LENGTH
-    harvest = Harvest(model, seed=args.seed)
-    windows = tqdm(itertools.islice(corpus.once(args.seed), count), "Reading", count, unit="window")
-    harvest.read(map(corpus.stack, chunks(windows, args.batch_size)))
-    firings = model.context_firings(args.context_words, args.seed) if isinstance(model, ReadsContexts) else ()
-    of_context, contexts = context_units(tqdm(firings, "Trying contexts", unit="word", leave=False))
-    named = {(unit.site, unit.id) for unit in of_context}
-    units = {index: unit for index, unit in harvest.units() if (unit.site, unit.id) not in named}
+    corpus = Corpus(model, args, LENGTH, model.header, dataset, most_windows=args.tokens // LENGTH)
+    print(corpus.describe_source(), file=sys.stderr)
+    harvest, counts, sample = _read(model, corpus, args)
+    meanings, text = Meanings(model.subject, model.chat), functools.cache(model.chat.token_text)
+    contexts = model.context_firings(args.context_words, args.seed) if isinstance(model, ReadsContexts) else ()
+    tried = list(tqdm(contexts, "Trying contexts", unit="word", leave=False))
+    of_context = {(unit.site, unit.id): unit for unit in context_units(tried, meanings, args.seed)}
 
-    report: dict[str, Any] = {"units": len(harvest.names), "alive": len(units) + len(of_context)}
-    report |= {"tokens": harvest.tokens} | ({"contexts": contexts} if contexts else {})
-    report["text"] = public_name(corpus.name)
+    readable = readable_tokens(model.chat, model.subject.vocab_size)
+    units, descriptions = {}, {}
+    for index in tqdm(harvest.live(), "Describing", unit="unit", leave=False):
+        if harvest.names[index] not in of_context:
+            base_rate, descriptions[index] = counts.describe(index, readable)
+            units[index] = described_unit(harvest, index, base_rate, descriptions[index], text)
+    tested = _score(model, corpus, args, units, descriptions, meanings)
+    if units:  # rare tokens have odd embeddings, so only those that the text holds can be promoted
+        seen = np.flatnonzero(readable & (counts.totals[0] > 0))
+        add_effects(model.subject.head, list(units.values()), model.unit_directions(sample)[list(units)], seen, text)
+
+    live = [*units.values(), *of_context.values()]
+    report: dict[str, Any] = {"units": len(harvest.names), "alive": len(live), "text": public_name(corpus.name)}
+    report |= {"tokens": harvest.tokens, "tested_tokens": tested} | ({"contexts": len(tried)} if tried else {})
+    scores = score_table(live, {"description_score": 0.5, "description_shuffled": 0.5})
     if llm is not None:
-        report |= _label(harvest, units, args, llm, Journal(llm.name, Path(journal) if journal else None))
-    model.units = Units([*units.values(), *of_context], model.digest(), report)
+        report |= add_labels(harvest, units, args, llm, Journal(journal))
+    model.units = Units(live, model.digest(), report | {"scores": scores | report.get("scores", {})})
     return model.units
 
 
-@torch.no_grad()
-def _label(
-    harvest: Harvest, units: dict[int, Unit], args: LabelArguments, llm: LLM, journal: Journal
-) -> dict[str, Any]:
-    chat, rng = harvest.model.chat, random.Random(args.seed)
-    chosen = rng.sample(list(units), min(args.max_units or len(units), len(units)))
-    prompts = [scoring.label_prompt(chat, harvest.examples(index)[0]) for index in chosen]
-    replies = journal.ask(lambda batch: llm.generate(batch, LABEL_TOKENS), prompts, "Writing labels")
-    for index, reply in zip(chosen, replies, strict=True):
-        units[index].label = scoring.parse_label(reply)
-    labels = {index: label for index in chosen if (label := units[index].label)}
-
-    tests = _tests(harvest, labels, args, rng)
-    requests = [question[:3] for questions in tests.values() for question in questions]
-    answers = journal.ask(lambda batch: llm.score(*zip(*batch, strict=True)), requests, "Scoring labels")
-    remaining = iter(answers)
-    for (index, name), questions in tests.items():
-        setattr(units[index], name, SCORES[name](questions, list(itertools.islice(remaining, len(questions)))))
-
-    report = {"llm": public_name(llm.name), "labelled": len(labels), "replies": len(replies) + len(answers)}
-    report["unparsed"] = len(replies) - len(labels) + answers.count(None)
-    table = {}
-    for name in SCORES:
-        if scores := [score for index in labels if (score := getattr(units[index], name)) is not None]:
-            chance = 1 / scoring.LINEUP if name == "intruder" else 0.5
-            table[name] = {"units": len(scores), "mean": statistics.mean(scores), "chance": chance}
-            if len(scores) > 1:
-                table[name]["standard_error"] = statistics.stdev(scores) / len(scores) ** 0.5
-    return report | {"scores": table}
+def _read(model: UnweaveModel, corpus: Corpus, args: LabelArguments) -> tuple[Harvest, TokenCounts, list[Tensor]]:
+    """One pass over the text. Its first batches come back too."""
+    harvest, count = Harvest(model, seed=args.seed), args.tokens // LENGTH
+    counts, sample = TokenCounts(len(harvest.names), model.subject.vocab_size), list[Tensor]()
+    windows = tqdm(itertools.islice(corpus.once(args.seed), count), "Reading", count, unit="window")
+    for batch in map(corpus.stack, chunks(windows, args.batch_size)):
+        firings = Firings.of(model, batch)
+        harvest.add(firings)
+        counts.add(*firings.table(len(harvest.names)))
+        sample += [batch] if len(sample) * args.batch_size * LENGTH < DIRECTION_TOKENS else []
+    return harvest, counts, sample
 
 
-def _tests(
-    harvest: Harvest, labels: dict[int, str], args: LabelArguments, rng: random.Random
-) -> dict[tuple[int, str], list[scoring.Question]]:
-    """Questions on windows that the label was not written from. A unit with too few of them gets no score."""
-    chat, order, tests = harvest.model.chat, list(labels.values()), {}
-    for place, (index, label) in enumerate(labels.items()):
-        firing, silent = harvest.examples(index)[1], harvest.silent(index)
-        rng.shuffle(silent)
-        if min(len(firing), len(silent)) >= args.detection_texts:
-            texts = spread(firing, args.detection_texts), silent
-            tests[index, "detection"] = scoring.detection_questions(chat, label, *texts)
-            if len(order) > 1:  # the order is random
-                tests[index, "detection_shuffled"] = scoring.detection_questions(chat, order[place - 1], *texts)
-        if len(firing) >= scoring.LINEUP - 1:
-            decoys = silent[: args.intruder_trials]
-            tests[index, "intruder"] = [scoring.intruder_question(chat, firing, decoy, rng) for decoy in decoys]
-    return tests
+def _score(
+    model: UnweaveModel,
+    corpus: Corpus,
+    args: LabelArguments,
+    units: Mapping[int, Unit],
+    descriptions: Mapping[int, Description],
+    meanings: Meanings,
+) -> int:
+    """Test the descriptions on a quarter as much other text, and return the number of its tokens."""
+    windows = corpus.once(args.seed, test_windows=max(1, args.tokens // LENGTH // 4))
+    batches = map(corpus.stack, chunks(windows, args.batch_size))
+    tables = [Firings.of(model, batch).table(sum(model.sizes.values())) for batch in batches]
+    if not tables:
+        return 0
+    fires, tokens = sparse.hstack([fires for fires, _ in tables]).tocsr(), torch.cat([tokens for _, tokens in tables])
+    for index, own, control in score_descriptions(descriptions, fires, tokens, meanings.of_ids, args.seed):
+        units[index].description_score, units[index].description_shuffled = own, control
+    return len(tokens)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from unweave.core.data.chat import ChatFormat
+from unweave.interpret.descriptions import ordered_rightly
 from unweave.interpret.harvest import Window, peak_position, pieces_of, spread
 
 BEFORE, AFTER = 14, 4  # tokens that the LLM sees around a window's peak
@@ -43,7 +44,6 @@ def excerpt(chat: ChatFormat, window: Window, centre: int, marks: Sequence[int] 
 
 
 def label_prompt(chat: ChatFormat, windows: list[Window]) -> list[dict[str, str]]:
-
     def ask(lines: list[str]) -> dict[str, str]:
         marked = ", ".join(re.findall("<<(.*?)>>", "\n".join(lines)))  # a small LLM overlooks the marks
         task = f"The marked parts are: {marked}\nIn a few words, what do they have in common?"
@@ -78,8 +78,7 @@ def detection_score(questions: Sequence[Question], answers: Sequence[list[float]
         [answer[0] for question, answer in zip(questions, answers, strict=True) if answer and question.right == right]
         for right in (0, 1)
     )
-    wins = [(on > off) + (on == off) / 2 for on in firing for off in silent]
-    return sum(wins) / len(wins) if wins else None
+    return ordered_rightly(firing + silent, len(firing)) if firing and silent else None
 
 
 def intruder_question(chat: ChatFormat, firing: list[Window], silent: Window, rng: random.Random) -> Question:

@@ -5,12 +5,12 @@ from collections.abc import Iterator
 
 import torch
 
-from unweave.core.checkpoint.units import ContextFiring
+from unweave.core.checkpoint.unit import ContextFiring
 from unweave.core.data.windows import chunks
+from unweave.core.fast.products import FastProducts
 from unweave.pcd.asking.decoding import read_activations
-from unweave.pcd.asking.results import SITE
 from unweave.pcd.data import opening_example
-from unweave.pcd.network import PCDNetwork
+from unweave.pcd.network import SITE, PCDNetwork
 from unweave.pcd.questions.bank import load_bank
 from unweave.pcd.questions.rows import conversation
 from unweave.pcd.questions.tasks import word_pieces
@@ -30,8 +30,9 @@ def context_firings(model: PCDNetwork, most: int, seed: int = 0) -> Iterator[Con
     for words in chunks(list(dict.fromkeys([*values, *word_pieces(model.chat)[0]]))[:most], 64):
         openings = rng.choices(OPENINGS, k=len(words))
         talks = [conversation("Hi.", f"{opening} {word}.") for opening, word in zip(openings, words, strict=True)]
-        a = model.encoder.normalize(read_activations(model, [opening_example(model.chat, talk) for talk in talks]))
-        top = model.encoder(a)
+        examples = [opening_example(model.chat, talk) for talk in talks]
+        with FastProducts():
+            top = model.encoder(model.encoder.normalize(read_activations(model, examples)))
         strengths = (top.values * is_context[top.indices]).flatten(1).tolist()
         for opening, word, ids, row in zip(openings, words, top.indices.flatten(1).tolist(), strengths, strict=True):
             fired = {(SITE, id): strength for id, strength in zip(ids, row, strict=True) if strength > 0}

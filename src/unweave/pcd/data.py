@@ -67,7 +67,7 @@ class Sizes(NamedTuple):
 
 def collate(examples: Sequence[Example], start: int, least: Sizes | None = None) -> Batch:
     sizes = (least or Sizes()).fitting(examples)
-    decoder_rows, places, target_ids, weights = [], [], [], []
+    decoder_rows, places, target_ids, weights = [], list[int](), list[int](), []
     for row, example in enumerate(examples):
         prompt, count = decoder_prompt(example, start), len(example.answer)
         decoder_rows.append([*prompt, *example.answer[:-1]])

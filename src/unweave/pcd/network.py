@@ -15,11 +15,11 @@ from unweave.core.checkpoint.modeling import Activations, UnweaveModel
 from unweave.core.memory import reserve
 from unweave.core.subject.frozen import Frozen
 from unweave.core.subject.probing import check_writable
-from unweave.pcd.asking.results import SITE
 from unweave.pcd.configuration import PCDConfig
 from unweave.pcd.data import Batch
 from unweave.pcd.encoder import ConceptEncoder, Encoded
 
+SITE = "concepts"
 # Their kernels read `out_proj.weight` directly, so peft refuses to adapt it.
 MAMBA_TYPES = ("falcon_h1", "falcon_mamba", "mamba", "mamba2", "nemotron_h")
 

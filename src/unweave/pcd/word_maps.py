@@ -12,6 +12,7 @@ from torch.nn import functional as F
 from tqdm.auto import tqdm
 
 from unweave.core.data.windows import chunks
+from unweave.core.reading.messages import Messages
 from unweave.core.subject.generation import pad
 from unweave.pcd.asking.decoding import read_activations
 from unweave.pcd.data import Example
@@ -19,8 +20,6 @@ from unweave.pcd.network import PCDNetwork
 
 GROUP = 4  # rows that differ only in the word
 RIDGE, QUIET = 3e-4, 1e-2
-
-Messages = list[dict[str, str]]
 
 
 class Affine(NamedTuple):

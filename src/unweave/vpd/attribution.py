@@ -28,6 +28,7 @@ from unweave.vpd.modeling import VPDDecomposition
 MOST_TOKENS = 64
 SPARSITY, STEPS = 0.003, 100
 TOLERANCE = math.log(3)  # a graph holds while its odds stay within this factor of the subject's
+ADVICE = " Lower sparsity, or use a denser decomposition."
 LISTED_NODES = 15
 
 
@@ -115,7 +116,7 @@ def judge_graph(log_odds: Mapping[str, float], probabilities: Mapping[str, float
     """Whether the graph holds in every test, and that in words."""
     strays = {name for name, value in log_odds.items() if abs(value - log_odds["subject"]) > TOLERANCE}
     if strays & {"graph", "random"}:
-        opening = "The graph does not hold. Lower sparsity, or use a denser decomposition."
+        opening = f"The graph does not hold.{ADVICE}"
     else:
         opening = "The graph holds under random masks, but not under attack." if strays else "The graph holds."
     figures = "The subject gives {subject:.2g}, the graph alone {graph:.2g}, and the worst attack {attacked:.2g}."

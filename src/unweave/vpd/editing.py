@@ -185,7 +185,8 @@ def export_edited(model: VPDDecomposition, edits: Sequence[Edit], folder: str | 
 
 def export_adapter(model: VPDDecomposition, edits: Sequence[Edit], folder: str | Path) -> None:
     """Save the edits as a LoRA, for `PeftModel.from_pretrained(subject, folder)`. Each edit takes one rank."""
-    reads, writes = defaultdict(list), defaultdict(list)
+    reads: dict[str, list[Tensor]] = defaultdict(list)
+    writes: dict[str, list[Tensor]] = defaultdict(list)
     for name, (V, change) in _changes(model, edits).items():
         owner, rows = model.place_of(name)
         whole = change.new_zeros(len(weight_of(model.subject.net.get_submodule(owner))), len(change))

@@ -20,9 +20,7 @@ def uniform(*shape: int, device: torch.device, generator: torch.Generator | None
     if device.type != "cpu":
         return torch.rand(shape, device=device, generator=generator)
     count = math.prod(shape)
-    words = torch.empty(math.ceil(count / 4), dtype=torch.int64, device=device).random_(
-        -(2**63), None, generator=generator
-    )
+    words = torch.randint(-(2**63), 2**63 - 1, (math.ceil(count / 4),), device=device, generator=generator)
     return words.view(torch.int16)[:count].view(shape).float().add_(32768.5).div_(65536)
 
 

@@ -18,7 +18,7 @@ from unweave.core.data.sampling import SAMPLED
 from unweave.core.reading.arguments import DataArguments
 from unweave.core.reading.files import is_local
 from unweave.core.reading.record import ROW_RECORD, TEXT_RECORD
-from unweave.core.run import Run
+from unweave.core.run import RUN_NAME, Run
 from unweave.core.tables import as_text, flatten, markdown_table
 
 CARD_NAME, PICTURE_NAME = "README.md", "evaluation.png"
@@ -79,7 +79,10 @@ def write_card(draft: Path, model: Any, config: UnweaveConfig, run: Run, name: s
         if model.draw_metrics(metrics, draft / PICTURE_NAME):
             parts.append(f"![The figures as plots]({PICTURE_NAME})")
     if model.units:
-        legend = "Each live unit has a summary of the tokens at which it peaks."
+        legend = (
+            "Each live unit is described by the tokens at and after which it fires. `description_score` is how well "
+            "that tells firing from silent tokens in other text, and `description_shuffled` is its control."
+        )
         if "llm" in model.units.report:
             legend += " The labels are model-written. `detection_shuffled` scores them on other units: the control."
         parts += ["## Labels", legend, *_tables(model.units.report)]

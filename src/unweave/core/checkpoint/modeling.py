@@ -24,6 +24,7 @@ from unweave.core.checkpoint.configuration import UnweaveConfig
 from unweave.core.checkpoint.units import EXAMPLES_NAME, UNITS_NAME, Units, weights_digest
 from unweave.core.checkpoint.writing import write
 from unweave.core.data.chat import ChatFormat
+from unweave.core.data.meanings import Meanings
 from unweave.core.fast.path import FastPath
 from unweave.core.run import RUN_NAME, Run
 from unweave.core.settings import refuse_unknown
@@ -225,6 +226,15 @@ class UnweaveModel(PreTrainedModel):
         return False
 
     # Labels.
+
+    @property
+    def units(self) -> Units:
+        return self._units
+
+    @units.setter
+    def units(self, units: Units) -> None:
+        units.meanings = Meanings(self.subject, self.chat) if units and self.tokenizer else None
+        self._units = units
 
     def unit_names(self) -> list[tuple[str, int]]:
         """The (site, id) of each unit, when they are numbered through all the sites."""

@@ -1,4 +1,4 @@
-"""What is known about a model's units, and the two Parquet files that keep it.
+"""A model's units, and the two Parquet files that keep them.
 
 The examples are excerpts of the user's corpus. They have a file of their own, so that it can stay private.
 """
@@ -6,57 +6,21 @@ The examples are excerpts of the user's corpus. They have a file of their own, s
 import dataclasses
 import hashlib
 import json
-import math
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
 from torch import Tensor
 
+from unweave.core.checkpoint.search import Index
+from unweave.core.checkpoint.unit import Excerpt, Unit
+from unweave.core.data.meanings import Meanings
+from unweave.core.subject.names import matching_names
+
 UNITS_NAME, EXAMPLES_NAME = "units.parquet", "examples.parquet"
-# A label is shown in place of the summary from this detection score on, if it leads its control by this margin.
-TRUSTED, MARGIN = 0.85, 0.2
-
-
-class Excerpt(NamedTuple):
-    tokens: list[str]
-    activations: list[float]
-
-
-class ContextFiring(NamedTuple):
-    """The units that fire after a system prompt of `opening` and `word`, by (site, id)."""
-
-    opening: str
-    word: str
-    strengths: dict[tuple[str, int], float]
-
-
-@dataclass
-class Unit:
-    """A concept or a subcomponent. The scores are None until an LLM has given them."""
-
-    site: str
-    id: int
-    rate: float  # the share of tokens at which it fires or, if it has a `context`, of contexts
-    peak: float
-    tokens: list[str]  # those at which it peaks most often
-    summary: str
-    label: str | None = None
-    detection: float | None = None
-    detection_shuffled: float | None = None  # the same, with another unit's label
-    intruder: float | None = None
-    examples: list[Excerpt] = field(default_factory=list, repr=False)
-    context: list[str] = field(default_factory=list, repr=False)  # words before the span that fire it, strongest first
-
-    @property
-    def name(self) -> str:
-        """The LLM's label if it has proved itself, or else the summary."""
-        proved = (self.detection or 0) >= max(TRUSTED, (self.detection_shuffled or 0) + MARGIN)
-        return self.label if self.label and proved else self.summary
 
 
 def weights_digest(tensors: Mapping[str, Tensor]) -> str:
@@ -73,24 +37,29 @@ class Units(dict[tuple[str, int], Unit]):
     def __init__(self, units: Iterable[Unit] = (), digest: str = "", report: dict[str, Any] | None = None) -> None:
         super().__init__(((unit.site, unit.id), unit) for unit in units)
         self.digest, self.report = digest, report or {}
+        self.meanings: Meanings | None = None  # without them, a search finds only the words themselves
+        self._index: Index | None = None
+
+    def __missing__(self, key: tuple[str, int]) -> Unit:
+        """A site may be named by a pattern, as in `matrices`."""
+        sites = matching_names(key[0], dict.fromkeys(site for site, _ in self))
+        if len(sites) != 1 or (sites[0], key[1]) not in self:
+            raise KeyError(
+                f"{key} names no live unit." if len(sites) < 2 else f"{key[0]!r} matches {', '.join(sites)}."
+            )
+        return self[sites[0], key[1]]
+
+    def __repr__(self) -> str:
+        return f"<Units: {len(self):,} live>"
 
     def search(self, query: str = "") -> list[Unit]:
-        """Units with every word of `query` in their label, tokens, context or site; `#12` asks for an id.
+        """Units whose description has each word of `query`, or one of like meaning, best first.
 
-        Those that most often peak at such a word come first, then those with the best labels.
+        `#12` asks for an id, and a word with a dot or an underscore, such as `layers.3.mlp`, for some matrices.
         """
-        words = query.casefold().split()
-
-        def has(unit: Unit, word: str) -> bool:
-            if word[0] == "#" and word[1:].isdecimal():
-                return word[1:] == str(unit.id)
-            return word in " ".join([unit.label or "", *unit.tokens, *unit.context, unit.site]).casefold()
-
-        def rank(unit: Unit) -> tuple[float, ...]:
-            places = (i for i, token in enumerate(unit.context or unit.tokens) if token.strip().casefold() in words)
-            return next(places, math.inf), -(unit.detection or 0), -unit.rate
-
-        return sorted((unit for unit in self.values() if all(has(unit, word) for word in words)), key=rank)
+        if self._index is None:
+            self._index = Index(list(self.values()), self.meanings)
+        return self._index.search(query)
 
     def save(self, folder: Path, digest: str, examples: bool) -> None:
         names = [column.name for column in dataclasses.fields(Unit) if column.name != "examples"]

@@ -7,7 +7,6 @@ A document is held out only if the model's record shows that no stage of its tra
 import functools
 import itertools
 import math
-import sys
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import Any, Self
@@ -37,7 +36,7 @@ from unweave.core.reading.record import (
 )
 from unweave.core.reading.sources import IN_MEMORY, Source, open_sources
 
-HELD_OUT_SHARE, STREAM_HELD_OUT_SHARE = 0.05, 0.01
+HELD_OUT_SHARE, STREAM_HELD_OUT_SHARE, TESTED_SHARE = 0.05, 0.01, 0.15
 CHUNK, CHUNK_SIZE = 1024, 2**23  # the documents, and the characters, that a stream shuffles together
 RESERVED = 10_000  # of a streamed `eval_dataset`, the documents that are kept out of training
 SAMPLED_LENGTH = 128
@@ -92,12 +91,19 @@ class Corpus:
         rows = (row for epoch in itertools.count() for row in self.train_windows.shuffled(seed, epoch))
         return map(self.stack, itertools.islice(chunks(rows, size), rank, None, ranks))
 
-    def once(self, seed: int) -> Iterator[np.ndarray]:
-        """Training windows, none twice, in memory that does not grow with the corpus."""
-        if self.is_sampled:
-            return self._shuffled(chunks(self._sample("train"), BATCH), seed, 0)
-        print(describe(self.model, "Text", self._train), file=sys.stderr)
-        return self._shuffled(self._tokenized(self._kept()), seed, 0)
+    def once(self, seed: int, test_windows: int = 0) -> Iterator[np.ndarray]:
+        """Windows to describe units by, none twice, in memory that does not grow with the corpus.
+
+        With `test_windows`, up to so many from other documents, to test the descriptions on.
+        """
+        if test_windows and self._held_out:
+            parts = self._tokenized(self._held_out)
+        elif self.is_sampled:
+            parts = chunks(self._sample("eval", test_windows) if test_windows else self._sample("train"), BATCH)
+        else:
+            share = 0 if self._held_out else TESTED_SHARE
+            parts = self._tokenized(text for text in self._kept() if (content_rank(text) < share) == bool(test_windows))
+        return itertools.islice(self._shuffled(parts, seed, 0, may_be_empty=bool(test_windows)), test_windows or None)
 
     @functools.cached_property
     def train_windows(self) -> Windows:
@@ -145,13 +151,15 @@ class Corpus:
     def _tokenized(self, documents: Iterable[Document]) -> Iterator[list[np.ndarray]]:
         return (token_ids(self.model, chunk) for chunk in bounded_chunks(documents, CHUNK, CHUNK_SIZE))
 
-    def _shuffled(self, parts: Iterable[list[np.ndarray]], seed: int, epoch: int) -> Iterator[np.ndarray]:
-        found = 0
+    def _shuffled(
+        self, parts: Iterable[list[np.ndarray]], seed: int, epoch: int, may_be_empty: bool = False
+    ) -> Iterator[np.ndarray]:
+        count = 0
         for index, tokens in enumerate(parts):
             windows = Windows(tokens, self.length, self._separator)
-            found += len(windows)
+            count += len(windows)
             yield from windows.shuffled(seed, epoch, index)
-        if not found:
+        if not count and not may_be_empty:
             raise self._too_short("training")
 
     # The record.
@@ -247,6 +255,10 @@ class Corpus:
         return sum(len(text.ids) + len(self._separator) for text in texts) >= self.length
 
     # What was read.
+
+    def describe_source(self) -> str:
+        """Of the training text, without reading it all."""
+        return describe(self.model, "Text", self._train)
 
     def describe(self, training: bool = True) -> str:
         """Where the text comes from, its column and its sizes, and how its first document opens."""

@@ -66,7 +66,7 @@ class StaticStep:
             scalars.update(self.step(tree_unflatten(inputs, layout), part))
             return scalars
 
-        graph = make_fx(traced)(*tensors)
+        graph: Callable[..., Scalars] = make_fx(traced)(*tensors)
         if self.backend:
             graph = torch.compile(graph, backend=self.backend, mode=self.mode, fullgraph=True, dynamic=False)
         self.replays[key] = _Replay(graph, [tensor.clone() for tensor in tensors])

@@ -56,6 +56,7 @@ class UnweaveTrainer(ReadingTrainer):
     compile_above: float
     compile_blocks = False
     control: TrainerControl
+    _step: Step
 
     def __init__(
         self,
@@ -168,7 +169,7 @@ class UnweaveTrainer(ReadingTrainer):
     def _take_steps(self, checkpoint: Path | None, **kwargs: Any) -> TrainOutput:
         self.fast_path = path = self._choose_fast_path()
         self._part = 0
-        self._step: Step = self._add_gradients
+        self._step = self._add_gradients
         if self.args.static_step:  # it is compiled whole, not piece by piece
             self._step = StaticStep(self._add_gradients, self.model.own_weights().values(), path.backend, path.mode)
             self.fast_path = dataclasses.replace(path, backend=None)

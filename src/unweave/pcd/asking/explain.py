@@ -65,7 +65,7 @@ def explain(
     Returns:
         An `Explanation`. If the conversation, question, choices or span is a list of them, a list.
     """
-    rows, is_batch = _rows(*map(as_list, (conversation, question, choices)), span)
+    rows, is_batch = _rows(as_list(conversation), as_list(question), as_list(choices), span)
     queries = [make_query(model, *row) for row in rows]
     changes = _Changes(k, bottleneck and model.config.bottleneck, list(ablate), dict(boost or {}), steer, control)
     changes.check(model, evidence)

@@ -4,9 +4,8 @@ import math
 from dataclasses import dataclass, field
 from typing import Any
 
-from unweave.core.markup import Result
+from unweave.core.markup import Result, token_label
 
-SITE = "concepts"
 # A choice differs from its control if the concepts multiply its odds by at least this.
 TELLING_ODDS = 4.0
 

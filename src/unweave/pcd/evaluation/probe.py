@@ -12,6 +12,7 @@ from jaxtyping import Float
 from torch import Tensor
 from torch.nn import functional as F
 
+from unweave.core.reading.messages import Messages
 from unweave.pcd.data import Example, read_example
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.rows import Question
@@ -32,7 +33,7 @@ def probe_answers(model: PCD, tasks: Tasks, rows: Sequence[Question], fit_rows: 
     """What each of the two maps answers to each row. All rows have choices."""
     fit_rows = fit_rows or min(ROWS_PER_DIMENSION * model.subject.width, MOST_ROWS)
 
-    def example(messages: list[dict[str, str]], span: str | None = None) -> Example:
+    def example(messages: Messages, span: str | None = None) -> Example:
         return read_example(model.chat, messages, span, model.config.template_tokens)
 
     asked = read_features(model, [example(row.messages, row.span) for row in rows], _places)

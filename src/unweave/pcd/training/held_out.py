@@ -25,7 +25,7 @@ def held_out_questions(model: PCD, args: PCDTrainingArguments, given: Any = None
 def _from_bank(args: PCDTrainingArguments) -> list[Question]:
     """The many groups on beliefs get half as many rows as the four on attributes."""
     bank, split, count = load_bank(args.bank), args.question_split, args.eval_rows or EVAL_ROWS
-    return bank.draw_split(split, count) + Beliefs(bank, split).draw_groups(count // 2)
+    return bank.draw_split(split, count) + Beliefs(bank, split).draw_groups(max(2, count // 2))
 
 
 def _from_table(model: PCD, args: PCDTrainingArguments, source: Any) -> list[Question]:

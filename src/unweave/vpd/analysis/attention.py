@@ -102,7 +102,7 @@ def analyse_attention(
         raise ValueError("Attention needs two tokens or more, and `top` must be at least 1.")
     heads, reports = Heads(model, layer, ids), []
     importances, offsets = model.importances(ids), range(min(OFFSETS, ids.shape[1]))
-    for head, weights in enumerate(heads.weights.unbind(1)):
+    for head, weights in enumerate(heads.call.weights.unbind(1)):
         by_offset = [float(weights.diagonal(-offset, 1, 2).mean()) for offset in offsets]
         pairs = _pairs(heads, head, weights, importances, offsets, top)
         values, outputs = _carriers(heads, head, weights, top)

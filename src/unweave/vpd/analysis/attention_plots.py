@@ -4,7 +4,7 @@ import statistics
 from pathlib import Path
 
 from unweave.core.tables import visible
-from unweave.vpd.analysis.attention import Attention
+from unweave.vpd.analysis.attention import Attention, pair_name
 from unweave.vpd.plots import BLUE, GREY, new_figure
 
 

@@ -62,7 +62,7 @@ def _layout(graph: GraphData, nodes: Mapping[int, Node]) -> tuple[dict[int, Poin
     left = max(0.0, LETTER * len(_flags(graph)) - sum(widths))
     centres = [left + sum(widths[:position]) + width / 2 for position, width in enumerate(widths)]
     places, top = {}, float(LINE)
-    for _, members in itertools.groupby(reversed(nodes.items()), lambda item: item[1].site):
+    for _, members in itertools.groupby(reversed(list(nodes.items())), lambda item: item[1].site):
         stacked: Counter[int] = Counter()
         for index, node in members:
             places[index] = centres[node.position], top + LINE * stacked[node.position]

@@ -5,6 +5,7 @@ So the subject is run with that output replaced by U[c], and what reaches the ke
 """
 
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from contextvars import ContextVar
 from typing import Any, NamedTuple
@@ -13,8 +14,7 @@ import torch
 from jaxtyping import Bool, Float, Int
 from torch import Tensor, nn
 from transformers import AttentionInterface, AttentionMaskInterface
-from transformers.integrations.sdpa_attention import sdpa_attention_forward
-from transformers.masking_utils import sdpa_mask
+from transformers.masking_utils import eager_mask
 
 from unweave.core.context import variable_set
 from unweave.vpd.layers.components import OVERRIDES, watching
@@ -34,23 +34,26 @@ class Call(NamedTuple):
     value: Float[Tensor, "rows heads seq d"]
     visible: Bool[Tensor, "#rows 1 seq seq"]
     scale: float
+    weights: Float[Tensor, "rows heads seq seq"]
     output: Float[Tensor, "rows seq width"]
 
 
 _CALLS: ContextVar[list[Call]] = ContextVar("calls")
 
 
-def _record(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None, **options: Any) -> Any:
-    output, _ = sdpa_attention_forward(module, q, k, v, mask, **options)
+def _record(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor, **options: Any) -> Any:
+    """The subject's own plain attention, which also gives its weights."""
+    if not (attend := getattr(inspect.getmodule(module), "eager_attention_forward", None)):
+        raise ValueError(f"{type(module).__name__} has no plain attention function to watch.")
+    output, weights = attend(module, q, k, v, mask, **options)
     k, v = (grouped.repeat_interleave(q.shape[1] // grouped.shape[1], 1) for grouped in (k, v))
-    causal = torch.ones(1, 1, q.shape[2], q.shape[2], dtype=torch.bool, device=q.device).tril()
     scale = options.get("scaling") or q.shape[-1] ** -0.5
-    _CALLS.get().append(Call(module, q, k, v, causal if mask is None else mask, scale, output.flatten(2)))
-    return output, None
+    _CALLS.get().append(Call(module, q, k, v, mask == 0, scale, weights.detach().float(), output.flatten(2)))
+    return output, weights
 
 
 AttentionInterface.register(RECORDED, _record)
-AttentionMaskInterface.register(RECORDED, sdpa_mask)
+AttentionMaskInterface.register(RECORDED, eager_mask)
 
 
 class Side(NamedTuple):
@@ -76,8 +79,8 @@ class Heads:
     def __init__(self, model: VPDDecomposition, layer: int, input_ids: Int[Tensor, "rows seq"]) -> None:
         if layer not in range(model.subject.num_layers):
             raise ValueError(f"The subject has layers 0 to {model.subject.num_layers - 1}, not {layer!r}.")
-        if not (model.subject.net.is_backend_compatible() and model.subject.net._supports_sdpa):
-            raise ValueError("The subject does not run its attention through transformers' sdpa interface.")
+        if not model.subject.net.is_backend_compatible():
+            raise ValueError("The subject does not run its attention through transformers' interface.")
         self.model, self.layer, self.ids = model, layer, input_ids
         self._subject = model.masked.twin()
         self._subject.net.config._attn_implementation = RECORDED
@@ -91,14 +94,8 @@ class Heads:
         self.output = next(readers, None) if "value" in sides else None
         self.value = sides["value"] if self.output else None
 
-    @property
-    def weights(self) -> Float[Tensor, "rows heads seq seq"]:
-        call = self.call
-        scores = call.scale * call.query.detach().float() @ call.key.detach().float().mT
-        return scores.masked_fill(~call.visible, -torch.inf).softmax(-1)
-
     def terms(self, head: int, query_position: int, key_position: int, row: int = 0) -> Float[Tensor, "Cq+1 Ck+1"]:
-        """a_q·(u_qᵀ R_τ u_k)·a_k for each pair of subcomponents. With the rests, they sum to the attention score."""
+        """a_q·(u_qᵀ R_τ u_k)·a_k for each pair. With the rests, they sum to the attention score, before any cap."""
         queries, keys = self.query.parts(row, head)[:, query_position], self.key.parts(row, head)[:, key_position]
         return self.call.scale * queries @ keys.T
 

@@ -111,7 +111,7 @@ class Objective:
 
     def _masked_losses(self, batch: GatedBatch, part: int) -> dict[str, Tensor]:
         model, (rows, length) = self.model, batch.input_ids.shape[:2]
-        scalars = {}
+        scalars: dict[str, Tensor] = {}
         if self.is_persistent:
             scalars |= self._against_persistent_sources(batch, part)
         elif "adversarial" in self.weights:

@@ -153,7 +153,7 @@ class VPDTrainer(UnweaveTrainer):
         if self._sums_usage_first:
             with torch.no_grad(), self.autocast():
                 gate_values = (self.model.gate_values(self.model.clean_pass(ids)[1]) for ids in self._step_batches)
-                self._step_usage.copy_(sum(losses.usage(z, self.objective.p) for z in gate_values))
+                self._step_usage.copy_(torch.stack([losses.usage(z, self.objective.p) for z in gate_values]).sum(0))
 
     @property
     def _sums_usage_first(self) -> bool:

@@ -1,0 +1,125 @@
+"""Everything that only a GPU can settle, in one run: `make gpu`. It downloads nothing.
+
+    python benchmarks/gpu.py [--parts NAME ...] [--output gpu.json] [--tiny]
+
+Each part has a process of its own and a time limit, and the file is rewritten after each. Parts that the file already
+holds, without an error, are not run again. `--tiny` runs small stand-ins on the CPU.
+"""
+
+import argparse
+import functools
+import itertools
+import json
+import multiprocessing
+import sys
+import tempfile
+import time
+import traceback
+from pathlib import Path
+
+import throughput  # it also puts tests/ on the path
+import torch
+import transformers
+
+from unweave.vpd.masks import uniform
+
+import tiny
+from literal import LiteralPCD, LiteralVPD
+from shadow import shadowed
+
+PART_SECONDS = 450
+MODES = {
+    "literal": None,
+    "eager": {"torch_compile": False},
+    "compiled": {"torch_compile": True},
+    "captured": {"torch_compile": True, "static_step": True},
+}
+
+
+def check_gradients(device):
+    """Each step's losses and gradients in float32, against tests/literal.py."""
+    checked = []
+    for kind, recipe in itertools.product(
+        ["llama", "gemma2"] if device == "cuda" else ["gemma2"], [None, "vpd-paper", "vpd-default"]
+    ):
+        subject, settings = tiny.subject(kind).to(device), {}
+        if recipe:
+            config, settings = tiny.recipe(recipe)
+            settings |= {"delta_weight": 1.0} if settings.get("delta_weight") else {}
+            model = tiny.vpd(subject, **config)
+            tiny.perturb(model.own_weights().values(), 0.05)
+            make_literal = functools.partial(LiteralVPD, subject, model, uniform)
+        else:
+            model = tiny.pcd(subject)
+            make_literal = functools.partial(LiteralPCD, subject, model)
+        with tempfile.TemporaryDirectory() as folder:
+            shadowed(model, make_literal, folder, 5e-3, **settings, bf16=False, use_cpu=device == "cpu")
+        checked.append(f"{kind}: {recipe or 'pcd'}")
+    return {"checked": checked}
+
+
+def check_capture(device):
+    """Captured steps give the gradients of eager ones."""
+    for make in (tiny.pcd, functools.partial(tiny.vpd, matrices=["1.mlp.up_proj"])):
+        settings = {"max_steps": 6, "bf16": False, "use_cpu": device == "cpu"}
+        with tempfile.TemporaryDirectory() as folder:
+            eager, captured = (
+                tiny.gradients(make(), folder, static_step=static, **settings) for static in (False, True)
+            )
+        tiny.assert_alike(captured[-1], eager[-1], 1e-2)
+    return {"steps": len(captured)}
+
+
+def all_parts(is_tiny):
+    device = "cpu" if is_tiny else "cuda"
+    parts = {"gradients": (check_gradients, device), "capture": (check_capture, device)}
+    for name, row in throughput.ROWS.items():
+        for mode, settings in MODES.items():
+            is_wanted = row.subject is throughput.TINY if is_tiny else row.device == "cuda"
+            if is_wanted and (mode == "eager" or not row.settings.get("gradient_checkpointing")):
+                backend = (
+                    {"torch_compile_backend": "eager"} if is_tiny and settings and settings["torch_compile"] else {}
+                )
+                seconds = 0 if is_tiny else throughput.LEAST_SECONDS
+                parts[f"{name}/{mode}"] = throughput.measure, name, not settings, (settings or {}) | backend, seconds
+    return parts
+
+
+def report(pipe, function, *arguments):
+    try:
+        pipe.send(function(*arguments))
+    except Exception:
+        pipe.send({"error": traceback.format_exc(limit=-6)})
+
+
+def run_part(part, start_method):
+    context, start = multiprocessing.get_context(start_method), time.perf_counter()
+    receiver, sender = context.Pipe(duplex=False)
+    (process := context.Process(target=report, args=(sender, *part))).start()
+    sender.close()
+    try:
+        result = receiver.recv() if receiver.poll(PART_SECONDS) else {"error": f"No result in {PART_SECONDS} s."}
+    except EOFError:
+        result = {"error": "The process died."}
+    process.kill()
+    process.join()
+    return result | {"seconds": round(time.perf_counter() - start, 1)}
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--parts", nargs="+", default=[""], help="Those whose names start so. Default: all.")
+    parser.add_argument("--output", type=Path, default=Path("gpu.json"))
+    parser.add_argument("--tiny", action="store_true")
+    options = parser.parse_args()
+    if not options.tiny and not torch.cuda.is_available():
+        sys.exit("There is no CUDA device. Add --tiny to try this script on the CPU.")
+    results = json.loads(options.output.read_text())["parts"] if options.output.exists() else {}
+    about = {"device": "cpu" if options.tiny else torch.cuda.get_device_name()}
+    about |= {"torch": torch.__version__, "transformers": transformers.__version__}
+    for name, part in all_parts(options.tiny).items():
+        if name.startswith(tuple(options.parts)) and "error" in results.get(name, {"error": "not run"}):
+            results[name] = run_part(part, "fork" if options.tiny else "spawn")
+            print(name, results[name], flush=True)
+            options.output.write_text(json.dumps(about | {"parts": results}, indent=2))
+    sys.exit(any("error" in result for result in results.values()))

@@ -1,0 +1,1 @@
+"""One function for each command. `_unweave_launcher` lists them."""
