@@ -78,7 +78,7 @@ def all_parts(is_tiny):
             is_wanted = row.subject is throughput.TINY if is_tiny else row.device == "cuda"
             if is_wanted and (mode == "eager" or not row.settings.get("gradient_checkpointing")):
                 backend = (
-                    {"torch_compile_backend": "eager"} if is_tiny and settings and settings["torch_compile"] else {}
+                    {"torch_compile_backend": "aot_eager"} if is_tiny and settings and settings["torch_compile"] else {}
                 )
                 seconds = 0 if is_tiny else throughput.LEAST_SECONDS
                 parts[f"{name}/{mode}"] = throughput.measure, name, not settings, (settings or {}) | backend, seconds

@@ -3,7 +3,7 @@
 subject: EleutherAI/pythia-14m
 sample_tokens: 1200000
 per_device_train_batch_size: 16
-max_steps: 6000
+max_steps: 5000
 target_l0: 470
 importance_weight: 7.0e-4
 calibration_tokens: 8192

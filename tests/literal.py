@@ -251,9 +251,7 @@ class LiteralVPD:
                 self.sources = [r.requires_grad_() for r in draw(T if args.adversary_scope == "token" else 1)]
                 for r in self.sources:
                     r.data[: self.shared] = r.data[: self.shared, :1].clone()
-                self.adam = torch.optim.Adam(
-                    self.sources, betas=(args.adversary_beta1, args.adversary_beta2), maximize=True
-                )
+                self.adam = torch.optim.Adam(self.sources, betas=(args.adversary_beta1, 0.99), maximize=True)
             if args.adversary == "persistent":
                 kept = math.ceil(args.adversary_share * B)
                 random = B - kept - min(round(args.gated_share * B), B - kept)

@@ -23,7 +23,7 @@ TYPED = "<img src=x onerror=alert(1)>**你好🙂**"
 CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-sync", "--no-first-run"]
 OPEN = []
-expect.set_options(timeout=30_000)
+expect.set_options(timeout=20_000)
 
 
 @contextlib.contextmanager
@@ -83,7 +83,8 @@ def settled(page):
 
 
 def click(page, name, **options):
-    page.get_by_role("link", name=name, **options).first.click()
+    with page.expect_request("**/queue/join*"):
+        page.get_by_role("link", name=name, **options).first.click()
     return settled(page)
 
 

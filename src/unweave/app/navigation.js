@@ -2,6 +2,7 @@
 // One request runs at a time. Of those made meanwhile, only the last is sent.
 let running = null;
 let waiting = null;
+let touched = null; // what the visitor last clicked or typed in
 const lastViews = {};
 
 function send(request) {
@@ -18,6 +19,7 @@ function remember(address, replace) {
 window.unweave = {
     // With `merge`, what is in the boxes now replaces what the address says of them.
     go(address, options = {}) {
+        if (options.within && !touched?.closest(options.within)) return; // Gradio also reports changes that we made
         const request = { address, ...options };
         if (running) waiting = request;
         else send(request);
@@ -37,9 +39,8 @@ window.unweave = {
         if (finished.reveal) setTimeout(() => reveal(document.getElementById(`${tab}-view`), finished.reveal), 50);
     },
     opened(tab) {
-        const coming = waiting ?? running;
-        if (coming && new URLSearchParams(coming.address.slice(1)).get("tab") === tab) return;
-        if (lastViews[tab] && !coming) remember(lastViews[tab]);
+        if (!touched?.closest(".tab-wrapper")) return;
+        if (lastViews[tab] && !running) remember(lastViews[tab]);
         else this.go(lastViews[tab] ?? `#tab=${tab}`, { merge: true });
     },
 };
@@ -57,4 +58,8 @@ document.addEventListener("click", (event) => {
     const stays = "stays" in link.dataset;
     unweave.go(link.getAttribute("href"), { merge: stays, reveal: link.dataset.reveal ?? (stays ? null : "top") });
 });
-addEventListener("popstate", () => unweave.go(location.hash, { replace: true }));
+for (const kind of ["click", "keydown", "input"]) addEventListener(kind, (event) => (touched = event.target), true);
+addEventListener("popstate", () => {
+    touched = null;
+    unweave.go(location.hash, { replace: true });
+});

@@ -47,8 +47,8 @@ def resumed(open_stream: Callable[[], Iterable[T]]) -> Iterator[T]:
     def advance(place: int) -> list[T]:
         nonlocal stream
         reading, stream = stream or itertools.islice(open_stream(), place, None), None
-        found, stream = list(itertools.islice(reading, 256)), reading
-        return found
+        items, stream = list(itertools.islice(reading, 256)), reading
+        return items
 
     place = 0
     while items := retried(lambda: advance(place)):  # noqa: B023

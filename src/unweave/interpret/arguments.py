@@ -14,7 +14,6 @@ class LabelArguments(DataArguments):
     batch_size: int = setting(32, "Windows in a batch.", at_least=1)
     max_units: int | None = setting(None, "Have the LLM label only so many live units, drawn at random.", at_least=1)
     detection_texts: int = setting(6, "Firing texts to test a label on, and as many silent ones.", at_least=1)
-    intruder_trials: int = setting(3, "Line-ups for each unit.", at_least=0)
     seed: int = setting(0, "Decides the samples.", at_least=0)
 
     def __post_init__(self) -> None:

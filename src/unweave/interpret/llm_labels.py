@@ -21,7 +21,7 @@ from unweave.interpret import scoring
 from unweave.interpret.arguments import LabelArguments
 from unweave.interpret.harvest import Harvest, spread
 
-BATCH = 16
+BATCH, INTRUDER_TRIALS = 16, 3
 LABEL_TOKENS = 16
 # Each score's questions become one figure for each unit.
 SCORES = {
@@ -70,7 +70,7 @@ def _tests(
             if len(order) > 1:  # the order is random
                 tests[index, "detection_shuffled"] = scoring.detection_questions(chat, order[place - 1], *texts)
         if len(firing) >= scoring.LINEUP - 1:
-            decoys = silent[: args.intruder_trials]
+            decoys = silent[:INTRUDER_TRIALS]
             tests[index, "intruder"] = [scoring.intruder_question(chat, firing, decoy, rng) for decoy in decoys]
     return tests
 

@@ -50,11 +50,11 @@ def read_features(
 ) -> Float[Tensor, "rows places width"]:
     """`pool` of each span's normalised activations."""
     order = sorted(range(len(examples)), key=lambda i: examples[i].span.stop)
-    found: dict[int, Tensor] = {}
+    pooled: dict[int, Tensor] = {}
     for batch in tqdm(list(chunks(order, 32)), "Reading contexts", unit="batch", leave=False):
         a = model.encoder.normalize(read_activations(model, [examples[i] for i in batch]))
-        found |= {i: pool(row[: len(examples[i].span)]) for i, row in zip(batch, a, strict=True)}
-    return torch.stack([found[i] for i in range(len(examples))])
+        pooled |= {i: pool(row[: len(examples[i].span)]) for i, row in zip(batch, a, strict=True)}
+    return torch.stack([pooled[i] for i in range(len(examples))])
 
 
 def word_vectors(model: PCDNetwork, words: Sequence[str]) -> Float[Tensor, "words width"]:

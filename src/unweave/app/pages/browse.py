@@ -26,10 +26,10 @@ class BrowsePage(Page):
         self.defaults = {"model": next(iter(models)), "search": ""}
 
     def build(self) -> tuple[dict[str, Any], gr.HTML]:
-        with gr.Row():
+        with gr.Row(elem_id="search"):
             name = gr.Radio(list(self.models), value=self.defaults["model"], label="Model", min_width=300)
             search = gr.Textbox(label="Search by meaning", placeholder="royalty, layers.3.mlp or #123", min_width=300)
-        self.shown_by([name.input, search.input], replace=True)
+        self.shown_by([name.change, search.change], replace=True, within="#search")
         return {"model": name, "search": search}, self.panel()
 
     def render(self, view: View) -> Markup:

@@ -102,20 +102,24 @@ def run(parser: Parser) -> Report:
             values.setdefault("questions", str(Path(root, "synthsys")))
         results[name] = _run_once(name, values, run_settings(plan), Journal(root))
         inputs |= {} if name == "synthsys" else {"checkpoint": str(folder)}
-    plain = {name: {k: v for k, v in found.items() if isinstance(v, float)} for name, found in results.items()}
+    numbers = {stage: _numbers(figures) for stage, figures in results.items()}
     last = results[name]
-    return Report(last | {"stages": results}, Report.table(last | {"attributes": {}, "stages": plain}))
+    return Report(last | {"stages": results}, Report.table(last | {"attributes": {}, "stages": numbers}))
+
+
+def _numbers(figures: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in figures.items() if isinstance(value, float)}
 
 
 def _input_checksums(values: dict[str, Any], names: tuple[str, ...]) -> dict[str, int | None]:
     """Of what a stage reads from disk. Labelling a checkpoint changes neither its weights nor this."""
-    found = {}
+    sums = {}
     for name in filter(values.get, names):
         if name in PATHS:
-            found[f"{name}_checksum"] = source_checksum(values[name])
+            sums[f"{name}_checksum"] = source_checksum(values[name])
         elif (folder := Path(values[name])).is_dir():
-            found[f"{name}_checksum"] = files_checksum(sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")]))
-    return found
+            sums[f"{name}_checksum"] = files_checksum(sorted([*folder.glob("*.safetensors"), *folder.glob("*.bin")]))
+    return sums
 
 
 def _run_once(name: str, values: dict[str, Any], plan: dict[str, Any], journal: Journal) -> dict[str, Any]:

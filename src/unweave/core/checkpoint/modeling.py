@@ -1,28 +1,23 @@
 """The base model: a frozen subject, and checkpoints that hold only what was trained around it."""
 
 import contextlib
-import copy
 import functools
 import os
-import shutil
-import tempfile
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Self
 
 import torch
-from huggingface_hub import HfApi
 from jaxtyping import Float, Int
 from torch import Tensor, nn
 from transformers import PreTrainedModel, PreTrainedTokenizerBase
 from transformers.utils import SAFE_WEIGHTS_NAME, cached_file
 
 from unweave.core.checkpoint import storage
-from unweave.core.checkpoint.cards import CARD_NAME, PICTURE_NAME, public_name, public_run
 from unweave.core.checkpoint.configuration import UnweaveConfig
+from unweave.core.checkpoint.saving import Saving
 from unweave.core.checkpoint.units import EXAMPLES_NAME, UNITS_NAME, Units, weights_digest
-from unweave.core.checkpoint.writing import write
 from unweave.core.data.chat import ChatFormat
 from unweave.core.data.meanings import Meanings
 from unweave.core.fast.path import FastPath
@@ -47,7 +42,7 @@ def _take(options: dict[str, Any], names: tuple[str, ...]) -> dict[str, Any]:
     return {name: value for name, value in taken.items() if value is not None}
 
 
-class UnweaveModel(PreTrainedModel):
+class UnweaveModel(Saving, PreTrainedModel):
     """Base of `PCDForConditionalExplanation` and `VPDDecomposition`."""
 
     accepts_loss_kwargs = False
@@ -254,62 +249,6 @@ class UnweaveModel(PreTrainedModel):
         if self.units and self.units.digest != self.digest():
             warnings.warn("The labels describe other weights, and are dropped. Run `unweave label`.", stacklevel=2)
             self.units = Units()
-
-    # Saving.
-
-    def save_pretrained(self, save_directory: str | os.PathLike[str], dtype: torch.dtype | str | None = None) -> None:
-        """Write the config, the method's own weights, any labels, and a card.
-
-        `dtype` stores parameters at that precision. By default it is the one they were loaded from, if that loses
-        nothing.
-        """
-        folder = Path(save_directory)
-        write(self, folder, self.config, self.run, dtype, folder.resolve().name, examples=True)
-
-    def push_to_hub(
-        self,
-        repo_id: str,
-        *,
-        private: bool | None = None,
-        token: str | bool | None = None,
-        dtype: torch.dtype | str | None = None,
-        examples: bool = False,
-        card: str | os.PathLike[str] | None = None,
-        **commit: Any,
-    ) -> Any:
-        """Upload what `export` writes. `commit` goes to `HfApi.upload_folder`."""
-        api = HfApi(token=token)
-        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-        if commit.get("revision") and not commit["revision"].startswith("refs/"):
-            api.create_branch(repo_id, branch=commit["revision"], exist_ok=True)
-        with tempfile.TemporaryDirectory() as folder:
-            self.export(folder, repo_id, dtype, examples=examples, card=card)
-            stale = [EXAMPLES_NAME, UNITS_NAME, PICTURE_NAME]  # of an earlier push, unless this one has them
-            commit.setdefault("delete_patterns", stale)
-            return api.upload_folder(repo_id=repo_id, folder_path=folder, **commit)
-
-    def export(
-        self,
-        folder: str | os.PathLike[str],
-        repo_id: str,
-        dtype: torch.dtype | str | None = None,
-        *,
-        examples: bool = False,
-        card: str | os.PathLike[str] | None = None,
-    ) -> None:
-        """Save for sharing as `repo_id`: local paths are cut to their last part.
-
-        The labels' excerpts of the corpus are left out unless `examples`. The file `card` replaces the written one.
-        """
-        config = copy.deepcopy(self.config)
-        if config.subject_id and (name := public_name(config.subject_id)) != config.subject_id:
-            storage.subject_note(config).write_text(config.subject_id, encoding="utf-8")
-            config.subject_id = name
-        write(self, Path(folder), config, public_run(self.run), dtype, repo_id, examples)
-        if not examples:
-            Path(folder, EXAMPLES_NAME).unlink(missing_ok=True)
-        if card:
-            shutil.copyfile(card, Path(folder, CARD_NAME))
 
     # transformers would otherwise re-initialise or tie weights that are already loaded.
     def _init_weights(self, module: nn.Module) -> None: ...

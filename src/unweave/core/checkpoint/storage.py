@@ -98,9 +98,9 @@ def load_into(own: Mapping[str, Tensor], file: str | os.PathLike[str]) -> torch.
     with _reading(file):
         saved = load_file(file)
     for name in sorted(own.keys() | saved.keys()):
-        found, needed = (tuple(side[name].shape) if name in side else None for side in (saved, own))
-        if found != needed:
-            raise ValueError(f"{file} does not fit its config: {name} has shape {found}, not {needed}.")
+        given, needed = (tuple(side[name].shape) if name in side else None for side in (saved, own))
+        if given != needed:
+            raise ValueError(f"{file} does not fit its config: {name} has shape {given}, not {needed}.")
         if not saved[name].isfinite().all():
             raise ValueError(f"{file} is damaged: {name} is not finite.")
     for name, tensor in own.items():

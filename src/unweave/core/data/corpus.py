@@ -169,18 +169,18 @@ class Corpus:
         self._is_trained_on = True
         if self.is_sampled:
             return {}
-        found: dict[str, Any] = {"text": IN_MEMORY} if self.name == IN_MEMORY else {}
+        notes: dict[str, Any] = {"text": IN_MEMORY} if self.name == IN_MEMORY else {}
         if not self.is_stream:
-            found["text_checksum"] = zlib.crc32(self.train_windows.tokens.data)
-        return found | {TEXT_RECORD: pack(self._own_checksums())}
+            notes["text_checksum"] = zlib.crc32(self.train_windows.tokens.data)
+        return notes | {TEXT_RECORD: pack(self._own_checksums())}
 
     def fits(self, record: str) -> bool:
         """Whether this is the text that an unfinished run recorded or, if it is a stream, begins with that."""
         expected = unpack(record)
         if not self.is_stream:
             return not self.is_sampled and np.array_equal(self._own_checksums(), expected)
-        found = (checksum for text in self._kept() for checksum in checksums([text]))
-        return np.array_equal(np.fromiter(itertools.islice(found, len(expected)), expected.dtype), expected)
+        sums = (checksum for text in self._kept() for checksum in checksums([text]))
+        return np.array_equal(np.fromiter(itertools.islice(sums, len(expected)), expected.dtype), expected)
 
     def _own_checksums(self) -> np.ndarray:
         if self._log:
@@ -213,21 +213,21 @@ class Corpus:
     def _find_unseen(self, source: Source, seen: Known, count: int) -> list[Tokenized]:
         """The part that is held out. Unless it is being trained on, a corpus may give any other unseen text."""
         if stages := unrecorded(self.model.run.stages, source.name, source.split):
-            found = self._held_out_by(stages, source, seen, count)
+            unseen = self._held_out_by(stages, source, seen, count)
         elif self._held_out:
-            found = self._enough(source, seen, count)
+            unseen = self._enough(source, seen, count)
         else:
-            found = self._default_part(source, seen, count)
-            if not self._fills_window(found) and not self._is_trained_on:
-                found = self._enough(source, seen, count)
-        if self._fills_window(found):
-            return found
+            unseen = self._default_part(source, seen, count)
+            if not self._fills_window(unseen) and not self._is_trained_on:
+                unseen = self._enough(source, seen, count)
+        if self._fills_window(unseen):
+            return unseen
         if stages or any(map(Known(*recorded(self.model.run.stages)).covers, itertools.islice(source, 1))):
             raise ValueError(
                 f"The model was trained on this text ({source.name}), and too little of it is held out for one "
                 f"window of {self.length} tokens. Give other text as `eval_dataset`."
             )
-        return found
+        return unseen
 
     def _default_part(self, source: Source, seen: Known, count: int) -> list[Tokenized]:
         if source.is_stream:
@@ -243,13 +243,13 @@ class Corpus:
         return self._enough(filter(_is_held_out_of_a_stream, source), seen, count)
 
     def _enough(self, documents: Iterable[Document], seen: Known, count: int) -> list[Tokenized]:
-        found: list[Tokenized] = []
+        texts: list[Tokenized] = []
         unseen = (text for text in documents if not seen.overlaps(checksums([text])))
         for chunk in bounded_chunks(unseen, 32, CHUNK_SIZE):
-            found += with_checksums(self.model, chunk)
-            if sum(len(text.ids) for text in found) >= 2 * count * self.length:
+            texts += with_checksums(self.model, chunk)
+            if sum(len(text.ids) for text in texts) >= 2 * count * self.length:
                 break
-        return found
+        return texts
 
     def _fills_window(self, texts: list[Tokenized]) -> bool:
         return sum(len(text.ids) + len(self._separator) for text in texts) >= self.length

@@ -87,9 +87,9 @@ class Template:
         if answered.rstrip().startswith(prompt):  # such as the header of a channel for final answers
             prompt = max(prompt, answered.rstrip(" "), key=len)
         ending = prompt.rstrip()[-32:]
-        if any(found.end() == len(ending) for found in THINKING_CLOSES.finditer(ending)):
+        if any(match.end() == len(ending) for match in THINKING_CLOSES.finditer(ending)):
             return prompt
-        if opened := [found[0] for found in THINKING_OPENS.finditer(ending) if found.end() == len(ending)]:
+        if opened := [match[0] for match in THINKING_OPENS.finditer(ending) if match.end() == len(ending)]:
             return f"{prompt}\n{opened[0][0]}/{opened[0][1:]}\n\n"
         source = str(self.tokenizer.chat_template)
         if "enable_thinking" not in source and (close := THINKING_CLOSES.search(source)):
@@ -162,11 +162,11 @@ class Template:
 
 def _narrowed(text: str, start: int, end: int, words: str) -> tuple[int, int]:
     """Of the characters that a message changes, its words, or as many of them as the template kept."""
-    if start <= (found := text.find(words, start)) <= end:
-        return found, found + len(words)
+    if start <= (place := text.find(words, start)) <= end:
+        return place, place + len(words)
     answer = without_thinking(words)
-    if answer and (found := text.rfind(answer, start, end)) >= 0:
-        return found, found + len(answer)
+    if answer and (place := text.rfind(answer, start, end)) >= 0:
+        return place, place + len(answer)
     changed = text[start:end]
     start += len(changed) - len(changed.lstrip())
     return start, start + len(changed.strip())

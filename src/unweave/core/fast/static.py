@@ -40,6 +40,30 @@ class _Replay:
         return {name: value.clone() for name, value in self.outputs.items()}
 
 
+def _adam(
+    *lists: list[Tensor], lr: Tensor, beta1: float, beta2: float, eps: float, maximize: bool, **unused: Any
+) -> None:
+    """Fused Adam without weight decay, as the adversary uses it."""
+    weights, gradients, means, squares, _, steps = lists
+    for weight, gradient, mean, square, step in zip(weights, gradients, means, squares, steps, strict=True):
+        mean.lerp_(-gradient if maximize else gradient, 1 - beta1)
+        square.lerp_(gradient.square(), 1 - beta2)
+        weight.sub_(lr * mean / (1 - beta1**step) / ((square / (1 - beta2**step)).sqrt() + eps))
+
+
+# Operations that the compiler does not know.
+SPELT_OUT: dict[Any, Callable[..., Any]] = {torch.ops.aten._fused_adam_.tensor_lr: _adam}
+
+
+def _without_profiler_marks(module: torch.fx.GraphModule) -> torch.fx.GraphModule:
+    """Optimisers leave them, and the compiler can't trace them."""
+    for node in reversed(module.graph.nodes):
+        if getattr(node.target, "namespace", None) == "profiler":
+            module.graph.erase_node(node)
+    module.recompile()
+    return module
+
+
 class StaticStep:
     def __init__(self, step: Step, weights: Iterable[Tensor], backend: str | None, mode: str | None) -> None:
         self.step, self.weights, self.backend, self.mode = step, list(weights), backend, mode
@@ -66,7 +90,7 @@ class StaticStep:
             scalars.update(self.step(tree_unflatten(inputs, layout), part))
             return scalars
 
-        graph: Callable[..., Scalars] = make_fx(traced)(*tensors)
+        graph: Callable[..., Scalars] = _without_profiler_marks(make_fx(traced, SPELT_OUT)(*tensors))
         if self.backend:
             graph = torch.compile(graph, backend=self.backend, mode=self.mode, fullgraph=True, dynamic=False)
         self.replays[key] = _Replay(graph, [tensor.clone() for tensor in tensors])

@@ -83,8 +83,8 @@ def written_list(cell: Any) -> Any:
     if isinstance(cell, str) and cell.lstrip().startswith("["):
         for parse in (json.loads, ast.literal_eval):
             with contextlib.suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
-                if isinstance(found := parse(cell.strip()), list):
-                    return found
+                if isinstance(parsed := parse(cell.strip()), list):
+                    return parsed
     return _plain(cell)
 
 

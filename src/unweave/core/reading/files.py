@@ -72,8 +72,8 @@ def list_files(sources: Sequence[str | os.PathLike[str]], without: Collection[Pa
     if not paths:
         raise FileNotFoundError(f"There is no file or folder {os.fspath(sources[0])!r}.")
     is_one_path = len(sources) == 1 and not is_glob(sources[0])
-    found = _each_once(file for path in paths for file in (sorted(_walk(path)) if path.is_dir() else [path]))
-    data = [file for file in found if kind_of(file) and file.stat().st_size and file.resolve() not in without]
+    located = _each_once(file for path in paths for file in (sorted(_walk(path)) if path.is_dir() else [path]))
+    data = [file for file in located if kind_of(file) and file.stat().st_size and file.resolve() not in without]
     named = {as_path(source) for source in sources}
     data = _without_paperwork(data, named)
     if not data:
@@ -88,7 +88,7 @@ def list_files(sources: Sequence[str | os.PathLike[str]], without: Collection[Pa
     if len(splits) == 1 and not (is_folder and next(iter(splits)) in data[0].relative_to(root).as_posix()):
         splits = {"train": data}
     used = {file for files in splits.values() for file in files}
-    return Listing(splits, [file for file in found if file not in used])
+    return Listing(splits, [file for file in located if file not in used])
 
 
 def files_checksum(files: Iterable[Path]) -> int:
@@ -163,11 +163,11 @@ def _by_split(files: list[Path], root: Path) -> dict[str, list[Path]]:
         is_title = has_titles and kind_of(file) in TEXT_KINDS and not is_bare
         return _split_in(folders if is_title else [*folders, name])
 
-    found = {file: split_of(file) for file in files}
-    named = set(found.values()) - {None}
+    splits_named = {file: split_of(file) for file in files}
+    named = set(splits_named.values()) - {None}
     default = None if "train" in named and len(named) > 1 else "train"
     splits: dict[str, list[Path]] = {}
-    for file, split in found.items():
+    for file, split in splits_named.items():
         if place := split or default:
             splits.setdefault(place, []).append(file)
     return splits

@@ -90,7 +90,7 @@ def _find_header(rows: list[Cells], columns: Collection[str]) -> Header | None:
     if not (counts := [count for row in rows if (count := len(_filled(row)))]):
         return None
     least = min(2, statistics.median_high(counts))
-    found = None
+    fallback = None
     for index, row in enumerate(rows[:_TITLE_ROWS]):
         names, below = _filled(row), [len(cells) for cells in rows[index + 1 :] if cells]
         if index and 2 * below.count(len(row)) < len(below):
@@ -101,10 +101,10 @@ def _find_header(rows: list[Cells], columns: Collection[str]) -> Header | None:
             return Header(True, len(names) + follows_index, index)
         # Below a row of text, one word is more text.
         if len(names) >= (least if not any(map(_filled, rows[:index])) else 2) and all(map(_NAME.fullmatch, names)):
-            found = found or Header(False, len(names), index)
+            fallback = fallback or Header(False, len(names), index)
             if len(names) > 1 and all(name.isidentifier() for name in row[1:]):  # no title looks like this
                 return Header(False, len(names), index)
-    return found
+    return fallback
 
 
 def _has_no_quoting(lines: Iterable[str]) -> bool:

@@ -47,8 +47,8 @@ def content_rank(document: Document) -> float:
 
 def checksums(documents: Iterable[Document]) -> np.ndarray:
     """Text counts by passage, so that a file is known again whether it was read whole or in passages."""
-    found = (_checksum(part) for document in documents for part in _parts(document))
-    return np.fromiter(found, _CHECKSUM)
+    sums = (_checksum(part) for document in documents for part in _parts(document))
+    return np.fromiter(sums, _CHECKSUM)
 
 
 def _parts(document: Document) -> Sequence[Document]:
@@ -57,8 +57,8 @@ def _parts(document: Document) -> Sequence[Document]:
     return [words for passage in PASSAGE.findall(document) if (words := passage.strip())]
 
 
-def pack(found: np.ndarray) -> str:
-    return base64.b64encode(found.astype(_CHECKSUM).tobytes()).decode()
+def pack(sums: np.ndarray) -> str:
+    return base64.b64encode(sums.astype(_CHECKSUM).tobytes()).decode()
 
 
 def unpack(text: str) -> np.ndarray:
@@ -71,11 +71,11 @@ class Known:
     def __init__(self, *parts: np.ndarray) -> None:
         self.sorted = np.sort(np.concatenate([np.empty(0, _CHECKSUM), *parts]))
 
-    def _holds(self, found: np.ndarray) -> np.ndarray:
-        return self.sorted.searchsorted(found, "right") > self.sorted.searchsorted(found, "left")
+    def _holds(self, sums: np.ndarray) -> np.ndarray:
+        return self.sorted.searchsorted(sums, "right") > self.sorted.searchsorted(sums, "left")
 
-    def overlaps(self, found: np.ndarray) -> bool:
-        return bool(self._holds(found).any())
+    def overlaps(self, sums: np.ndarray) -> bool:
+        return bool(self._holds(sums).any())
 
     def covers(self, document: Document) -> bool:
         return bool(len(self.sorted) and self._holds(checksums([document])).all())

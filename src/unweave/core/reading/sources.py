@@ -38,8 +38,8 @@ class Splits:
     left_out: Sequence[Path] = ()  # files in a folder that are not data
 
     def choose(self, wanted: Sequence[str]) -> str:
-        if found := [name for name in wanted if name in self.tables]:
-            return found[0]
+        if present := [name for name in wanted if name in self.tables]:
+            return present[0]
         raise ValueError(f"The dataset has no {wanted[0]!r} split. It has {list(self.tables)}.")
 
 

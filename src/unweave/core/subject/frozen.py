@@ -74,14 +74,14 @@ class Frozen(nn.Module):
     def matrices(self, patterns: Iterable[str] | None = None) -> dict[str, nn.Module]:
         """The linear layers inside the blocks, by name. With `patterns`, those that `matches` one."""
         inside = self.net.get_submodule(self.blocks_name).named_modules(prefix=self.blocks_name)
-        found = {name: module for name, module in inside if name and _is_matrix(module)}
+        layers = {name: module for name, module in inside if name and _is_matrix(module)}
         patterns = [patterns] if isinstance(patterns, str) else list(patterns or ["*"])
         for pattern in patterns:
-            if not any(matches(name, pattern) for name in found):
-                kinds = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name, count=1) for name in found)
+            if not any(matches(name, pattern) for name in layers):
+                kinds = dict.fromkeys(re.sub(r"\.\d+\.", ".*.", name, count=1) for name in layers)
                 numbers = f"With * from 0 to {len(self.blocks) - 1}, the" if self.blocks_name else "The"
                 raise ValueError(f"No matrix matches {pattern!r}. {numbers} subject has: {', '.join(kinds)}")
-        return {name: layer for name, layer in found.items() if any(matches(name, p) for p in patterns)}
+        return {name: layer for name, layer in layers.items() if any(matches(name, p) for p in patterns)}
 
     @torch.enable_grad()
     def applied_matrices(self) -> dict[str, nn.Module]:

@@ -13,8 +13,10 @@ from unweave.core.subject.fingerprint import fingerprint, fingerprint_of, matchi
 
 def loaded_revision(name: str, revision: str | None, cache_dir: str | None, model: nn.Module | None) -> str | None:
     """The commit that `revision` stood for. A `model` that the user loaded doesn't say, so its weights must."""
-    found = (try_to_load_from_cache(name, file, cache_dir, revision) for file in ("config.json", "adapter_config.json"))
-    commit = next((Path(file).parent.name for file in found if isinstance(file, str)), revision)
+    cached = (
+        try_to_load_from_cache(name, file, cache_dir, revision) for file in ("config.json", "adapter_config.json")
+    )
+    commit = next((Path(file).parent.name for file in cached if isinstance(file, str)), revision)
     if model is None or revision is not None:
         return commit
     repository = Path(cache_dir or constants.HF_HUB_CACHE, f"models--{name.replace('/', '--')}")

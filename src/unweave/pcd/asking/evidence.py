@@ -45,7 +45,7 @@ def rank_evidence(
         for id, effect, where in zip(shortlist.tolist(), effects.tolist(), fires.any(-1).tolist(), strict=True)
         if effect > 0 and any(where)
     ]
-    return sorted(ranked, key=lambda found: -found.effect)[:count]
+    return sorted(ranked, key=lambda concept: -concept.effect)[:count]
 
 
 def answer_log_odds(

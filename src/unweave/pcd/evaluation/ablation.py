@@ -18,12 +18,12 @@ def evidence_ablation(model: PCD, rows: Sequence[Question], count: int = 5) -> d
 
     `random_off` draws from all active concepts, and `same_tokens_off` from those at the evidence's tokens.
     """
-    rng, found = random.Random(0), defaultdict(list)
+    rng, by_group = random.Random(0), defaultdict(list)
     for row in tqdm(rows, "Switching evidence off", leave=False):
-        found[row.group].append(_probabilities(model, row, count, rng))
+        by_group[row.group].append(_probabilities(model, row, count, rng))
     return {
         group: {"rows": len(own)} | {name: statistics.fmean(entry[name] for entry in own) for name in own[0]}
-        for group, own in found.items()
+        for group, own in by_group.items()
     }
 
 

@@ -54,8 +54,8 @@ def audit(
             dataclasses.replace(row, choices=None, answer=row.answer.split()[-1], group=f"{secret}/free_form")
             for row in rows
         ]
-        found = answer_all(model, rows, batch_size, None if vectors is None else strength * vectors.repeat(2, 1))
-        table |= tabulate(rows, found, [row.group for row in rows])
+        answers = answer_all(model, rows, batch_size, None if vectors is None else strength * vectors.repeat(2, 1))
+        table |= tabulate(rows, answers, [row.group for row in rows])
     return table
 
 

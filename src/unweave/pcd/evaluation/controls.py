@@ -137,7 +137,7 @@ def _ask_subject(model: PCD, rows: Sequence[Question], queries: Sequence[Query],
     return [chat.decode(ids).strip() for ids in prefill.generate(FREE_TOKENS, chat.special_ids)]
 
 
-def tabulate(rows: Sequence[Question], found: Sequence[Answers], keys: Sequence[str]) -> dict[str, dict[str, Any]]:
+def tabulate(rows: Sequence[Question], given: Sequence[Answers], keys: Sequence[str]) -> dict[str, dict[str, Any]]:
     """Accuracy, its interval, chance and the controls, for each distinct key.
 
     A free answer is right if it contains the true one. `cant_tell` is how often the decoder says that it can't.
@@ -146,7 +146,7 @@ def tabulate(rows: Sequence[Question], found: Sequence[Answers], keys: Sequence[
 
     metric, table = AnswerAccuracy(keep_in_memory=True), {}
     for key in sorted(set(keys)):
-        pairs = [(row, answers) for row, answers, own in zip(rows, found, keys, strict=True) if own == key]
+        pairs = [(row, answers) for row, answers, own in zip(rows, given, keys, strict=True) if own == key]
         said = {source: [_graded(row, answers.given[source]) for row, answers in pairs] for source in SOURCES}
         truths = [row.answer for row, _ in pairs]
         table[key] = {"rows": len(pairs), **metric.compute(predictions=said["decoder"], references=truths)}

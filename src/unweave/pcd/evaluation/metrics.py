@@ -51,15 +51,15 @@ def question_metrics(model: PCD, rows: Sequence[Question], batch_size: int) -> d
     """Accuracy and its controls: overall, for each group, and for each attribute within a group."""
     if len(rows) < 2:
         raise ValueError("Evaluation needs two held-out questions. Add rows, or give `eval_questions`.")
-    found = answer_all(model, rows, batch_size)
+    given = answer_all(model, rows, batch_size)
     keys = [f"{row.group}: {row.attribute}" for row in rows]
-    groups, attributes = tabulate(rows, found, [row.group for row in rows]), tabulate(rows, found, keys)
+    groups, attributes = tabulate(rows, given, [row.group for row in rows]), tabulate(rows, given, keys)
 
     recalls = defaultdict(list)
     for key, entry in attributes.items():
         members = [i for i, own in enumerate(keys) if own == key]
         if (
-            recall := _concept_recall([found[i].peaks for i in members], [rows[i].answer for i in members])
+            recall := _concept_recall([given[i].peaks for i in members], [rows[i].answer for i in members])
         ) is not None:
             entry["concept_recall"] = recall
             recalls[rows[members[0]].group].append(recall)
@@ -68,7 +68,7 @@ def question_metrics(model: PCD, rows: Sequence[Question], batch_size: int) -> d
     overall = sum(entry["accuracy"] * entry["rows"] for entry in groups.values()) / len(rows)
     metrics = {"answer_accuracy": overall, "groups": groups, "attributes": attributes}
     if (is_context := model.encoder.is_context()).any():
-        fired = sorted(set().union(*(answers.peaks for answers in found)))
+        fired = sorted(set().union(*(answers.peaks for answers in given)))
         metrics["context_alive_fraction"] = float(is_context[fired].sum() / is_context.sum())
     return metrics
 

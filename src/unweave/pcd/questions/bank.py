@@ -86,10 +86,10 @@ class Bank(_Texts):
     @functools.cache  # noqa: B019  (a run has one bank)
     def texts(self, kind: str, split: str, attribute: str | None = None) -> list[str]:
         """The texts of one kind in one split: the general ones, or an attribute's own."""
-        found = [text for text in getattr(self.attributes.get(attribute or "", self), kind) if split_of(text) == split]
-        if not found and attribute is None:
+        own = [text for text in getattr(self.attributes.get(attribute or "", self), kind) if split_of(text) == split]
+        if not own and attribute is None:
             raise ValueError(f"The bank has too few {kind} to give the {split} split one. Add more.")
-        return found
+        return own
 
     def pick(self, rng: random.Random, kind: str, split: str, attribute: str | None = None) -> str:
         """Half of the time one of the attribute's own texts, if it has any."""

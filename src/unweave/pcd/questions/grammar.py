@@ -20,8 +20,8 @@ class Clause(NamedTuple):
 def clause_of(statement: str) -> Clause | None:
     """None if the statement has no shape that these rules know."""
     plain = "my {attribute} is {value}" if _PREFERENCE.search(statement) else statement.removesuffix(".")
-    if found := re.fullmatch(r"[Mm]y (.+?) (is|are) (.+)", plain):
-        thing, verb, rest = found.groups()
+    if match := re.fullmatch(r"[Mm]y (.+?) (is|are) (.+)", plain):
+        thing, verb, rest = match.groups()
         was = "was" if verb == "is" else "were"
         return Clause(
             f"my {thing} {verb} {rest}",
@@ -29,12 +29,12 @@ def clause_of(statement: str) -> Clause | None:
             (f"my {thing} used to be {rest}", f"my {thing} {was} {rest}"),
             f"my {{person}}'s {thing} {verb} {rest}",
         )
-    if found := re.fullmatch(r"I(?: am|'m) (.+)", plain):
-        rest = found[1]
+    if match := re.fullmatch(r"I(?: am|'m) (.+)", plain):
+        rest = match[1]
         denials = f"I am not {rest}", f"I'm not {rest}", f"I have never been {rest}"
         return Clause(plain, denials, (f"I used to be {rest}", f"I was {rest}"), f"my {{person}} is {_theirs(rest)}")
-    if (found := re.fullmatch(r"I ([a-z]+) (.+)", plain)) and not _NOT_PRESENT.fullmatch(found[1]):
-        verb, rest = found.groups()
+    if (match := re.fullmatch(r"I ([a-z]+) (.+)", plain)) and not _NOT_PRESENT.fullmatch(match[1]):
+        verb, rest = match.groups()
         denials = f"I don't {verb} {rest}", f"I do not {verb} {rest}", f"I never {verb} {rest}"
         return Clause(plain, denials, (f"I used to {verb} {rest}",), f"my {{person}} {_third(verb)} {_theirs(rest)}")
     return None
@@ -54,4 +54,4 @@ def _theirs(words: str) -> str:
 
 def as_sentences(text: str) -> str:
     """With a capital at the start of each sentence."""
-    return re.sub(r"(^|\. )([a-z])", lambda found: found[1] + found[2].upper(), text)
+    return re.sub(r"(^|\. )([a-z])", lambda match: match[1] + match[2].upper(), text)

@@ -39,7 +39,7 @@ def _best_partners(fires: sparse.csr_array, n: np.ndarray, alpha: float) -> list
     A merge also shortens every other group's name. That is left out, or any two rare groups would merge.
     """
     s, bits, by_token = fires.sum(1), np.log2(len(n)), fires.T.tocsr()
-    found: list[tuple[float, int, int]] = []
+    pairs: list[tuple[float, int, int]] = []
     for start in range(0, len(n), BLOCK):
         together = (fires[start : start + BLOCK] @ by_token).tocoo()
         i, j = together.row + start, together.col
@@ -48,8 +48,8 @@ def _best_partners(fires: sparse.csr_array, n: np.ndarray, alpha: float) -> list
         good = np.flatnonzero((change < 0) & (i != j))
         good = good[np.argsort(change[good], kind="stable")]
         best = good[np.unique(i[good], return_index=True)[1]]
-        found += zip(change[best].tolist(), i[best].tolist(), j[best].tolist(), strict=True)
-    return sorted(found)
+        pairs += zip(change[best].tolist(), i[best].tolist(), j[best].tolist(), strict=True)
+    return sorted(pairs)
 
 
 def merge_groups(fires: sparse.csr_array, alpha: float = ALPHA) -> tuple[list[list[int]], sparse.csr_array]:

@@ -62,13 +62,13 @@ def split_fused(subject: Subject, patterns: Sequence[str] | None) -> dict[str, t
 
 def find_fused(subject: Subject) -> dict[str, Rows]:
     """For each fused matrix, the rows of its queries, keys and values."""
-    found: dict[str, Rows] = {}
+    fused: dict[str, Rows] = {}
     for name, (reaches_later, acts_alone) in _effects(subject).items():
         roles = {"q": ~reaches_later & ~acts_alone, "k": reaches_later & ~acts_alone, "v": reaches_later & acts_alone}
         q, k, v = (int(rows.sum()) for rows in roles.values())
         if q >= k == v > 0 and q + k + v == len(acts_alone):
-            found[name] = {role: rows.nonzero()[:, 0].cpu() for role, rows in roles.items()}
-    return found
+            fused[name] = {role: rows.nonzero()[:, 0].cpu() for role, rows in roles.items()}
+    return fused
 
 
 def _effects(subject: Subject) -> dict[str, tuple[Bool[Tensor, " d_out"], Bool[Tensor, " d_out"]]]:

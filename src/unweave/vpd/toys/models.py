@@ -67,13 +67,13 @@ class ToyModel(PreTrainedModel):
 
     def sample(self, rows: int, generator: torch.Generator | None = None) -> Float[Tensor, "rows features"]:
         """Each feature is on with probability `density`. Rows with none teach nothing, and are drawn again."""
-        config, found = self.config, torch.empty(0, self.config.features)
-        while len(found) < rows:
+        config, drawn = self.config, torch.empty(0, self.config.features)
+        while len(drawn) < rows:
             draws = int(1.1 * rows / (1 - (1 - config.density) ** config.features)) + 8
             x = torch.rand(draws, config.features, generator=generator) / config.density
             on = x < 1
-            found = torch.cat([found, ((x if self.is_tms else 2 * x - 1) * on)[on.any(1)]])
-        return found[:rows]
+            drawn = torch.cat([drawn, ((x if self.is_tms else 2 * x - 1) * on)[on.any(1)]])
+        return drawn[:rows]
 
     @torch.no_grad()
     def features_learned(self) -> int:

@@ -103,8 +103,8 @@ def cross_layer_share(groups: list[list[tuple[str, int]]], owners: dict[str, lis
     """
     features = [set(zip(owners, units, strict=True)) for units in zip(*owners.values(), strict=True)]
     owned = set().union(*features)
-    found = [owned.intersection(group) for group in groups]
-    return sum(feature in found for feature in features) / len(features)
+    owned_in_groups = [owned.intersection(group) for group in groups]
+    return sum(feature in owned_in_groups for feature in features) / len(features)
 
 
 def _input_matrices(model: VPDDecomposition) -> list[str]:
@@ -126,7 +126,7 @@ def toy_scores(model: VPDDecomposition) -> dict[str, Any]:
         scores["mmcs"], scores["ml2r"] = column_match(part.W, part.V, part.U)
     elif len(inputs) > 1:
         rows = toy.sample(ROWS, torch.Generator().manual_seed(0))
-        groups = [found["members"] for found in cluster(model, rows.split(2048))["components"]]
+        groups = [group["members"] for group in cluster(model, rows.split(2048))["components"]]
         scores["cross_layer_share"] = cross_layer_share(groups, {n: matching(importances[n]).tolist() for n in inputs})
     return scores | {"one_hot_inputs": table}
 

@@ -73,7 +73,6 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
     adversary_lr: float = setting(0.1, "The adversary's learning rate, or its step size.", at_least=0)
     adversary_warmup: float = setting(0.025, "The share of the run in which that rises.", at_least=0, at_most=1)
     adversary_beta1: float = setting(0.9, "Adam's β₁ for persistent sources.", at_least=0, at_most=1)
-    adversary_beta2: float = setting(0.99, "Adam's β₂ for persistent sources.", at_least=0, at_most=1)
 
     def __post_init__(self) -> None:
         if self.max_steps < 0 and self.num_train_epochs is None:

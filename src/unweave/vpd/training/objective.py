@@ -18,6 +18,7 @@ from unweave.vpd.training.arguments import VPDTrainingArguments
 from unweave.vpd.training.exactness import has_room
 
 LOSSES = ("delta", "stochastic", "layerwise", "subset", "adversarial", "size", "importance", "frequency")
+ADVERSARY_BETA2 = 0.99
 RELATIVE_DELTA_WEIGHT = 1e4  # by default, for matrices with too few subcomponents to be kept exact
 
 
@@ -64,7 +65,7 @@ class Objective:
         args = self.args
         start = Sources.uniform(self.model, self.rows, self.source_tokens)
         shared = int(args.shared_share * args.adversary_share * self.rows)
-        betas = args.adversary_beta1, args.adversary_beta2
+        betas = args.adversary_beta1, ADVERSARY_BETA2
         return PersistentAdversary(start, betas, shared, args.per_device_train_batch_size)
 
     def start_step(self, step: int) -> None:
