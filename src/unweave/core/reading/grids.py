@@ -67,7 +67,7 @@ def sheet_rows(stream: IO[bytes], columns: Collection[str]) -> Iterator[dict[str
     except CalamineError as error:
         raise ValueError(f"it is no workbook ({error}).") from error
     grids = {name: [list(map(_shown, row)) for row in rows] for name, rows in sheets.items()}
-    headers = {name: found for name, rows in grids.items() if (found := _find_header(rows[:_OPENING_ROWS], columns))}
+    headers = {name: own for name, rows in grids.items() if (own := _find_header(rows[:_OPENING_ROWS], columns))}
     names = [name for name, header in headers.items() if header.is_known] or list(headers)
     if len(names) != 1:
         raise ValueError(f"it needs one sheet with a row of column names, and has {len(names)}: {names}.")

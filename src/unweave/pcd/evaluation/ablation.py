@@ -36,7 +36,7 @@ def _probabilities(model: PCD, row: Question, count: int, rng: random.Random) ->
         return rng.sample(active, len(top))
 
     whole: Explanation = ask(evidence=count)
-    top = [found.id for found in whole.evidence]
+    top = [concept.id for concept in whole.evidence]
     near = [token for token in whole.concepts if any(concept.id in top for concept in token.concepts)]
     results = {
         "all_on": whole,

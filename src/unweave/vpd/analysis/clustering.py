@@ -89,5 +89,5 @@ def cluster(
         "groups": len(groups),
         "bits_before": description_length(alive, np.ones(alive.shape[0]), alpha),
         "bits_after": description_length(fires, np.array([len(group) for group in groups]), alpha),
-        "components": sorted(components, key=lambda found: (-len(found["members"]), -found["rate"])),
+        "components": sorted(components, key=lambda group: (-len(group["members"]), -group["rate"])),
     }
