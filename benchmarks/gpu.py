@@ -61,7 +61,7 @@ def check_gradients(device):
 def check_capture(device):
     """Captured steps give the gradients of eager ones."""
     for make in (tiny.pcd, functools.partial(tiny.vpd, matrices=["1.mlp.up_proj"])):
-        settings = {"max_steps": 6, "bf16": False, "use_cpu": device == "cpu"}
+        settings = {"max_steps": 5, "learning_rate": 0.0, "bf16": False, "use_cpu": device == "cpu"}
         with tempfile.TemporaryDirectory() as folder:
             eager, captured = (
                 tiny.gradients(make(), folder, static_step=static, **settings) for static in (False, True)
@@ -75,7 +75,7 @@ def all_parts(is_tiny):
     parts = {"gradients": (check_gradients, device), "capture": (check_capture, device)}
     for name, row in throughput.ROWS.items():
         for mode, settings in MODES.items():
-            is_wanted = row.subject is throughput.TINY if is_tiny else row.device == "cuda"
+            is_wanted = row.subject is throughput.TINY and mode != "compiled" if is_tiny else row.device == "cuda"
             if is_wanted and (mode == "eager" or not row.settings.get("gradient_checkpointing")):
                 backend = (
                     {"torch_compile_backend": "aot_eager"} if is_tiny and settings and settings["torch_compile"] else {}

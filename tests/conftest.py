@@ -1,3 +1,4 @@
+import contextlib
 import os
 import tempfile
 
@@ -30,3 +31,11 @@ def subject_folder(tmp_path_factory):
 def make(request):
     """Builds a tiny model of each method in turn."""
     return getattr(tiny, request.param)
+
+
+@pytest.fixture(autouse=True)
+def attacks(request):
+    """Only the tests of VPD's own figures wait for whole attacks."""
+    is_about_them = request.path.parent.name == "vpd" or request.path.name == "test_shipped.py"
+    with contextlib.nullcontext() if is_about_them else tiny.short_attacks():
+        yield

@@ -25,6 +25,7 @@ from unweave.core.data import sampling
 from unweave.core.subject import loading
 from unweave.core.training.trainer import UnweaveTrainer
 from unweave.vpd.analysis import drivers
+from unweave.vpd.toys.models import ToyModel
 
 import tiny
 
@@ -64,13 +65,12 @@ def clone(tmp_path, monkeypatch):
 
     monkeypatch.setattr(UnweaveTrainer, "_plan_steps", one_step)
     monkeypatch.setattr(sampling, "BATCH", 4)
-    monkeypatch.setattr(sampling, "SAMPLED_LENGTH", 64)
+    monkeypatch.setattr("unweave.core.data.corpus.SAMPLED_LENGTH", 64)
     monkeypatch.setattr(sampling, "cache_folder", lambda *key: loading.cache_folder("small", *key))
     monkeypatch.setattr(drivers, "SHORTLIST", 1)
     monkeypatch.setattr(drivers, "RANDOM_DRAWS", 1)
     monkeypatch.setattr(drivers, "TEXT_ROWS", 2)
-    with tiny.short_attacks():
-        yield tmp_path
+    return tmp_path
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
@@ -113,7 +113,10 @@ def stand_ins(tmp_path_factory):
     tiny.subject("gpt_neox", num_hidden_layers=6, vocab_size=tiny.VOCAB + 8).save_pretrained(folder / "subject")
     tokenizer.save_pretrained(folder / "subject")
     pcd = unweave.PCDForConditionalExplanation.from_subject(folder / "subject", num_concepts=96)
-    for name, model in (("pcd", pcd), ("vpd", unweave.VPDDecomposition.from_subject(folder / "subject", init="exact"))):
+    vpd = unweave.VPDDecomposition.from_subject(folder / "subject", num_subcomponents=13, gate="size")
+    vpd.gate.offset.data.fill_(-99)
+    vpd.split(vpd.gate.offset.data)[vpd.find("5.mlp.dense_4h_to_h", 7)].fill_(99)  # the docs edit this one
+    for name, model in (("pcd", pcd), ("vpd", vpd)):
         label_units(model, LabelArguments(tokens=256, context_words=0), tiny.texts())
         model.save_pretrained(folder / name)
     return folder
@@ -137,6 +140,9 @@ def run_shrunk(stand_ins, clone, monkeypatch):
         return flags, recipe
 
     monkeypatch.setattr(Parser, "flags_and_recipe", shrunk)
+    monkeypatch.setattr("unweave.cli.commands.vpd.train_toy", lambda config, seed: ToyModel(config))
+    monkeypatch.setattr("unweave.vpd.toys.recovery.ROWS", 64)
+    monkeypatch.setattr("unweave.cli.commands.checkpoints.is_local", lambda name: False)
     monkeypatch.setattr("unweave.app.demo.serve", lambda *given: None)
     monkeypatch.setattr("unweave.app.space.check_publishable", lambda revision: None)
     monkeypatch.setattr("unweave.app.space.push_space", lambda *given: "")

@@ -77,7 +77,7 @@ def test_the_analyses_and_labels_of_a_decomposition(unweave, data, tmp_path, cap
     out = tmp_path / "out"
     unweave("vpd train", data, SMALL["vpd train"], "--max_steps 2 --eval_windows 2")
     assert unweave("label", out, "--tokens 2000")["alive"] > 10
-    best = unweave("search", out, "down_proj --limit 1")["units"][0]
+    best = max(unweave("search", out, "down_proj --limit 99")["units"], key=lambda unit: unit["rate"])
     unit = f"{best['site']}:{best['id']}"
     (tmp_path / "cases.csv").write_text("Prompt,Token\napple,x\nriver stone, tiger\n")
     commands = {

@@ -29,7 +29,7 @@ def test_transformers_serve_gives_the_local_replies_and_labels_a_checkpoint(subj
             served = EndpointLLM(url, str(writer)).generate(talks, 3)
             assert [reply.strip() for reply in served] == LocalLLM.load(writer).generate(talks, 3)
             tiny.pcd(subject_folder).save_pretrained(tmp_path / "pcd")
-            sizes = "--tokens 4000 --max_units 2 --detection_texts 1 --intruder_trials 1 --json"
+            sizes = "--tokens 4000 --max_units 2 --detection_texts 1 --json"
             main(["label", str(tmp_path / "pcd"), "--llm", url, "--llm_model", str(writer), *sizes.split()])
         finally:
             server.kill()

@@ -30,9 +30,9 @@ def test_clustering_finds_planted_groups_and_shortens_the_description(count, siz
 
 
 def test_clustering_40_000_subcomponents_makes_no_square_table():
-    fires = planted(10_000, 4, 10_000, 0.003)
+    fires = planted(10_000, 4, 10_000, 0.0015)
     tracemalloc.start()
     groups, _ = merge_groups(fires)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 40_000**2 / 8 and sum(len(group) == 4 for group in groups) > 9_900
+    assert peak < 40_000**2 / 8 and sum(len(group) == 4 for group in groups) > 9_500

@@ -40,8 +40,8 @@ def test_the_adversary_finds_a_cancellation_that_random_masks_miss():
     random = [kl(Sources.uniform(model, 2, 6)) for _ in range(100)]
     assert sum(random) / 100 < 0.25 * worst and max(random) < 0.7 * worst
 
-    persistent = PersistentAdversary(Sources.uniform(model, 2, 6), betas=(0.5, 0.99))
-    persistent.search(batch, steps=30, lr=0.1)
+    persistent = PersistentAdversary(Sources.uniform(model, 2, 6), (0.5, 0.99), shared=0, batch_size=2)
+    persistent.search(batch, part=0, steps=30, lr=torch.tensor(0.1))
     for found in (pgd([batch], Sources.uniform(model, 2, 6), 20, 0.1), persistent.sources):
         a, b = found.subcomponents.unbind(-1)
         assert ((a - b).abs() == 1).all()
@@ -64,7 +64,7 @@ def test_masks_lie_between_the_importance_and_one(g, r):
 
 def test_sources_are_uniform_and_independent():
     torch.manual_seed(0)
-    r = uniform(20_001, 4, device="cpu")
+    r = uniform(20_001, 4, device=torch.device("cpu"))
     assert 0 < r.min() < 1e-3 and 1 - 1e-3 < r.max() < 1
     assert_close(r.sort(0).values, torch.linspace(0, 1, 20_001)[:, None].expand(-1, 4), atol=0.015, rtol=0)
     assert_close(r.T.corrcoef(), torch.eye(4), atol=0.03, rtol=0)

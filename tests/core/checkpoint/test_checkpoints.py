@@ -32,7 +32,8 @@ def test_other_weights_are_refused(make, subject_folder, tmp_path):
             type(model).from_pretrained(tmp_path, subject=other)
 
 
-def test_a_moved_subject_can_be_pointed_to(make, subject_folder, tmp_path):
+def test_a_moved_subject_can_be_pointed_to(make, subject_folder, tmp_path, monkeypatch):
+    monkeypatch.setattr("unweave.core.checkpoint.storage.subject_note", lambda config: tmp_path / "never pushed")
     model = make(shutil.copytree(subject_folder, tmp_path / "here"))
     model.save_pretrained(tmp_path / "saved")
     (tmp_path / "here").rename(tmp_path / "there")

@@ -64,8 +64,7 @@ def devices(tmp_path, monkeypatch):
         return accelerate.dispatch_model(model, first | second) if device_map else model
 
     monkeypatch.setattr(loading.AutoModelForCausalLM, "from_pretrained", spread)
-    with tiny.short_attacks():
-        yield PretendDevices()
+    return PretendDevices()
 
 
 def write_inputs(kind):

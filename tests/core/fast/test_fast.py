@@ -19,7 +19,13 @@ RUNS = {
     "vpd": (
         tiny.vpd,
         {},
-        {"shared_share": 0.5, "frequency_weight": 1e-3, "gradient_accumulation_steps": 2, "head_samples": 64},
+        {
+            "shared_share": 0.5,
+            "frequency_weight": 1e-3,
+            "gradient_accumulation_steps": 2,
+            "head_samples": 64,
+            "muon": False,
+        },
     ),
     "vpd-paper": (tiny.vpd, *tiny.recipe("vpd-paper")),
 }
@@ -30,15 +36,18 @@ def test_a_replayed_step_trains_as_python_does(name, tmp_path):
     """Tracing fails at a host sync, and a schedule that it froze would part the two runs."""
     make, config, settings = RUNS[name]
     config = config | ({"matrices": ["1.mlp"]} if make is tiny.vpd else {})
-    weights, calls = [], []
+    gradients, calls = [], []
     for static in (False, True):
-        trainer = tiny.trainer(make(**config), tmp_path, **settings, max_steps=6, static_step=static)
+        record = tiny.Gradients()
+        trainer = tiny.trainer(
+            make(**config), tmp_path, None, [record], **settings, max_steps=5, optim="sgd", static_step=static
+        )
         losses, calls = trainer.losses, []
         trainer.losses = lambda *given, losses=losses, calls=calls: calls.append(1) or losses(*given)
         trainer.train()
-        weights.append(trainer.model.own_weights())
+        gradients.append(record.steps[-1])
     assert len(calls) == 2 * trainer.args.gradient_accumulation_steps  # one shape, so one trace
-    tiny.assert_alike(*weights, 2e-3)
+    tiny.assert_alike(*gradients, 1e-3)
 
 
 def test_make_gpu_runs_at_tiny_sizes_without_what_a_gpu_machine_lacks(tmp_path):

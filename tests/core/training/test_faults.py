@@ -63,7 +63,8 @@ def test_a_pass_that_raises_leaves_nothing_behind(make):
 def test_a_tied_bfloat16_subject_checkpoints_and_reloads_tied(make, tmp_path):
     tiny.subject("qwen2").to(torch.bfloat16).save_pretrained(tmp_path / "subject")
     model = make(tmp_path / "subject", dtype="bfloat16")
-    tiny.trainer(model, tmp_path, save_strategy="steps", save_steps=3).train()
+    settings = {"kl_budget": None} if make is tiny.vpd else {}  # or the threshold moves after the last checkpoint
+    tiny.trainer(model, tmp_path, save_strategy="steps", save_steps=3, **settings).train()
     loaded = type(model).from_pretrained(tmp_path / "checkpoint-3", tokenizer=tiny.tokenizer())
     net = loaded.subject.net
     assert net.get_input_embeddings().weight is net.get_output_embeddings().weight and net.dtype == torch.bfloat16
