@@ -4,31 +4,33 @@ subject: HuggingFaceTB/SmolLM2-135M-Instruct
 read_layer: 6
 num_concepts: 6144
 k: 16
-sample_tokens: 130000
+sample_tokens: 80000
 encoder_lr_scale: 0.1
 torch_compile: false
 
 stages:
   pretrain:
-    encoder_warmup_tokens: 200000
+    encoder_warmup_tokens: 160000
     context_rows: 40000
-    max_steps: 40
+    max_steps: 20
     eval_windows: 64
   recall:
     window_share: 0
-    max_steps: 1400
-    eval_windows: 64
-    eval_rows: 48
+    max_steps: 900
+    save_steps: 100
+    eval_windows: 16
+    eval_rows: 2
     probe_rows: 0
   finetune:
     window_share: 0.25
     tasks: {hint: 2, hidden_attribute: 8, goal: 1, stated_attribute: 1, topic: 0.3, negation: 0.6, other_person: 0.6,
       correction: 0.6, ruled_out: 0.5, two_facts: 0.8, earlier_turn: 1, implied: 0.3, absent: 1.5, yes_or_no: 0.5}
-    max_steps: 60
+    max_steps: 40
     learning_rate: 1.5e-4
     half: true
     eval_questions: bank
     question_split: test
-    eval_rows: 200
+    eval_rows: 100
     per_device_eval_batch_size: 64
-    eval_windows: 128
+    eval_windows: 64
+    probe_rows: 4608

@@ -1,8 +1,10 @@
 """The `unweave` command. It lives outside the package so that `--help` need not import PyTorch."""
 
+import gc
 import importlib
 import importlib.metadata
 import sys
+from types import ModuleType
 
 # Each command's function in `unweave.cli`, and its job.
 COMMANDS = {
@@ -40,11 +42,21 @@ def usage() -> str:
     )
 
 
+def _import_commands() -> ModuleType:
+    """The libraries make a million objects that never die, and the collector would visit them over and over."""
+    if "unweave" not in sys.modules:
+        gc.disable()
+        importlib.import_module("unweave")
+        gc.freeze()
+        gc.enable()
+    return importlib.import_module("unweave.cli")
+
+
 def main(argv: list[str] | None = None) -> None:
     argv = sys.argv[1:] if argv is None else argv
     for name, (target, job) in COMMANDS.items():
         if argv[: len(words := name.split())] == words:
-            importlib.import_module("unweave.cli").run(target, f"unweave {name}", job, argv[len(words) :])
+            _import_commands().run(target, f"unweave {name}", job, argv[len(words) :])
             return
     if argv == ["--version"]:
         print(importlib.metadata.version("unweave"))

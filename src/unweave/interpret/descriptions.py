@@ -11,7 +11,6 @@ import numpy as np
 import torch
 from jaxtyping import Float, Int
 from scipy import sparse
-from scipy.stats import rankdata
 from torch import Tensor
 
 from unweave.core.fast.products import linear
@@ -77,8 +76,8 @@ def expected_lift(
 
 def ordered_rightly(scores: Sequence[float] | np.ndarray, firing: int) -> float:
     """How often one of the first `firing` scores is above one of the others, with ties as half."""
-    silent = len(scores) - firing
-    return float((rankdata(scores)[:firing].sum() - firing * (firing + 1) / 2) / (firing * silent))
+    gaps = np.subtract.outer(scores[:firing], scores[firing:])
+    return float((np.sign(gaps).mean() + 1) / 2)
 
 
 @torch.no_grad()

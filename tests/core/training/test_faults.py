@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -153,6 +154,16 @@ def test_absurd_sizes_are_refused_before_anything_is_allocated(field, size, subj
 def test_a_batch_too_large_for_memory_is_refused_before_training(tmp_path):
     with pytest.raises(ValueError, match=r"would take at least .* per_device_train_batch_size"):
         tiny.trainer(tiny.vpd(), tmp_path, per_device_train_batch_size=10**9).train()
+
+
+@pytest.mark.parametrize(("batches", "bytes_for_each_mask"), [(1, 55), (10, 150)])
+def test_the_estimate_counts_what_a_vpd_step_really_holds(tmp_path, monkeypatch, batches, bytes_for_each_mask):
+    model = tiny.vpd()
+    trainer = tiny.trainer(model, tmp_path, per_device_train_batch_size=1000, gradient_accumulation_steps=batches)
+    masks = 1000 * trainer.corpus.length * sum(model.sizes.values())
+    monkeypatch.setattr("psutil.virtual_memory", lambda: SimpleNamespace(total=bytes_for_each_mask * masks))
+    with pytest.raises(ValueError, match="A step would take at least"):
+        trainer.train()
 
 
 def test_damaged_files_are_named(make, subject_folder, tmp_path):

@@ -4,6 +4,7 @@ from typing import Any
 
 import torch
 from torch import Tensor
+from torch.compiler import is_compiling
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
@@ -13,7 +14,7 @@ LEAST_WEIGHTS = 2**16  # for a smaller matrix, setting the product up takes long
 
 def linear(input: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """As `F.linear`. oneDNN's kernel has no backward pass, so it serves where gradients are off."""
-    suits = HAS_ONEDNN and not torch.is_grad_enabled() and not torch.is_autocast_enabled("cpu")
+    suits = HAS_ONEDNN and not (torch.is_grad_enabled() or torch.is_autocast_enabled("cpu") or is_compiling())
     suits = suits and input.device.type == "cpu" and input.dtype == weight.dtype == torch.float32
     if suits and weight.numel() >= LEAST_WEIGHTS and input.dim() > 1 and input.numel():
         return torch.ops.mkldnn._linear_pointwise(input, weight, bias, "none", [], "")

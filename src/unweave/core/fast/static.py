@@ -13,7 +13,10 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.fx.experimental.proxy_tensor import make_fx
+from torch.nn import functional as F
 from torch.utils._pytree import tree_flatten, tree_unflatten
+
+from unweave.core.fast.products import HAS_ONEDNN
 
 Scalars = dict[str, Tensor]
 Step = Callable[[Any, int], Scalars]  # of a batch and its place in the step. It adds to the weights' gradients
@@ -53,6 +56,8 @@ def _adam(
 
 # Operations that the compiler does not know.
 SPELT_OUT: dict[Any, Callable[..., Any]] = {torch.ops.aten._fused_adam_.tensor_lr: _adam}
+if HAS_ONEDNN:
+    SPELT_OUT[torch.ops.mkldnn._linear_pointwise.default] = lambda x, weight, bias, *unused: F.linear(x, weight, bias)
 
 
 def _without_profiler_marks(module: torch.fx.GraphModule) -> torch.fx.GraphModule:

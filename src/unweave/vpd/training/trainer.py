@@ -33,7 +33,8 @@ STEERED_BY = ("l0", "gated_kl")
 ATTACK_EVERY = 50  # steps between the fresh attacks that `attack_budget` steers by
 FIT_BATCH_TOKENS = 512
 DECAY_SHARE = 1 / 3
-ACTIVATION_BYTES = 16  # a step holds at least this much for each token and subcomponent
+# What a step holds: for each token and subcomponent of a batch, for each persistent source, and for each parameter.
+MASK_BYTES, SOURCE_BYTES, PARAMETER_BYTES = 45, 16, 16
 
 
 class VPDTrainer(UnweaveTrainer):
@@ -70,11 +71,21 @@ class VPDTrainer(UnweaveTrainer):
         reads = needs_geometry(self.model, self.args) or self.args.kl_budget
         return math.ceil(self.args.fit_tokens / self.corpus.length) if reads else 0
 
+    def step_bytes(self) -> int:
+        """The local fit alone has no masks, sources or optimiser."""
+        model, args = self.model, self.args
+        if not args.max_steps:
+            return 0
+        masks = args.per_device_train_batch_size * self.corpus.length * sum(model.sizes.values())
+        persists = bool(args.adversarial_weight) and (args.adversary, args.adversary_scope) == ("persistent", "token")
+        sources = masks * args.gradient_accumulation_steps * persists
+        parameters = sum(weight.numel() for weight in model.own_weights().values())
+        return MASK_BYTES * masks + SOURCE_BYTES * sources + PARAMETER_BYTES * parameters
+
     def start_run(self, resuming: bool) -> None:
         model, args = self.model, self.args
-        values = args.per_device_train_batch_size * self.corpus.length * sum(model.sizes.values())
         advice = f"Lower per_device_train_batch_size, {self.memory_advice}."
-        check_memory(ACTIVATION_BYTES * values, "A batch's masks", advice, model.subject.device)
+        check_memory(self.step_bytes(), "A step", advice, model.subject.device)
 
         is_new = not resuming and len(model.run.stages) == 1
         fishers = start_decomposition(model, args, self._fit_batches(), is_new, resuming)
