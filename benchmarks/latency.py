@@ -42,12 +42,10 @@ def main():
     timed("unweave pcd explain", command, "pcd", "explain", CHECKPOINT, "I am vegan.", "--choices", *CHOICES)
 
     import datasets
-    import torch
     import transformers
 
     from unweave.core.data.sampling import sample_corpus
     from unweave.pcd.questions.bank import load_bank
-    from unweave.vpd.evaluation.metrics import decomposition_metrics
 
     transformers.logging.disable_progress_bar()
     pcd = timed("from_pretrained", unweave.PCDForConditionalExplanation.from_pretrained, CHECKPOINT)
@@ -67,7 +65,7 @@ def main():
         datasets.Dataset.from_dict({"text": texts}),
         unweave.VPDDecomposition.from_subject("EleutherAI/pythia-14m"),
     )
-    args = unweave.VPDTrainingArguments(CACHE.name, per_device_train_batch_size=64)
+    args = unweave.VPDTrainingArguments(CACHE.name, per_device_train_batch_size=64, sequence_length=128)
     for name, data in (("a stream", table.to_iterable_dataset()), ("a finite dataset", table)):
         batches = unweave.VPDTrainer(vpd, args, data).batches
         timed(
@@ -80,9 +78,6 @@ def main():
         args = unweave.PCDTrainingArguments.for_stage(stage, output_dir=CACHE.name, per_device_train_batch_size=128)
         drain(batches := unweave.PCDTrainer(pcd, args, texts[:500]).batches(), 16)
         timed(f"PCD {stage} batches", drain, batches, 64, count=64 * 128, unit="rows")
-    for rows in (2, 16):
-        windows = torch.randint(100, 40_000, (rows, 128))
-        timed(f"VPD evaluation, {rows} x 128 tokens", decomposition_metrics, vpd, windows, 4, True)
 
 
 if __name__ == "__main__":

@@ -38,7 +38,8 @@ def judge(figures: Mapping[str, Any], loss: str) -> dict[str, Any]:
         if not flags["robust"]:
             sentences.append(
                 f"{'Not' if broken else 'Valid, but not'} robust: a 20-step attack on the unimportant subcomponents "
-                f"reaches a KL of {attacked:.2g} (limit {MOST_ATTACKED_KL}). Lower attack_budget."
+                f"reaches a KL of {attacked:.2g} (limit {MOST_ATTACKED_KL}). "
+                "Lower attack_budget, and leave out target_l0."
             )
         sentences = sentences or ["Valid and robust."]
     sentences += _remarks(figures, loss)
