@@ -26,7 +26,8 @@ def cases(people, verbs):
 
 
 vpd = VPDDecomposition.from_pretrained("hub_cards/vpd-pythia-14m")
-finding = explain_behaviour(vpd, cases(PEOPLE[:4], VERBS[:3]), held_out=cases(PEOPLE[4:], VERBS[3:]))
+choosing, held_out = cases(PEOPLE[:4], VERBS[:3]), cases(PEOPLE[4:], VERBS[3:])
+finding = explain_behaviour(vpd, choosing, held_out, count=3, most_kl=0.01)
 print(finding.headline())
 print(f"That is {finding.share_lost('removed'):.0%} of the behaviour, against {finding.share_lost('random'):.0%}.")
 for driver in finding.drivers:

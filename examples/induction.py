@@ -23,7 +23,8 @@ def case():
     return "".join(words + words[:repeated]), words[repeated], words[repeated + 2]
 
 
-finding = explain_behaviour(vpd, [case() for _ in range(32)], held_out=[case() for _ in range(64)])
+choosing, held_out = [case() for _ in range(32)], [case() for _ in range(64)]
+finding = explain_behaviour(vpd, choosing, held_out, count=8, most_kl=0.01)
 print(finding.headline())
 print(f"That is {finding.share_lost('removed'):.0%} of the behaviour, against {finding.share_lost('random'):.0%}.")
 for driver in finding.drivers:

@@ -22,7 +22,7 @@ TELLING_SHARE = 0.25  # of a unit's firings, which the tokens of its summary mus
 
 def readable_tokens(chat: ChatFormat, vocabulary: int) -> np.ndarray:
     """Which ids are text by themselves: no special tokens, and no parts of a character."""
-    texts = chat.tokenizer.batch_decode([[id] for id in range(min(vocabulary, len(chat.tokenizer)))])
+    texts = chat.vocabulary[:vocabulary]
     readable = np.zeros(vocabulary, bool)
     readable[: len(texts)] = ["\ufffd" not in text and id not in chat.special_ids for id, text in enumerate(texts)]
     return readable

@@ -52,6 +52,12 @@ class ChatFormat:
             options = {"add_special_tokens": False, "split_special_tokens": True, "verbose": False}
             return self.tokenizer(list(texts), return_attention_mask=False, **options).input_ids if texts else []
 
+    @functools.cached_property
+    def vocabulary(self) -> list[str]:
+        """The text of each token alone."""
+        ids = [[id] for id in range(len(self.tokenizer))]
+        return self.tokenizer.batch_decode(ids, clean_up_tokenization_spaces=False)
+
     def decode(self, ids: Sequence[int]) -> str:
         return self.tokenizer.decode(ids, skip_special_tokens=True, clean_up_tokenization_spaces=False)
 
@@ -114,7 +120,7 @@ class ChatFormat:
     @functools.cached_property
     def words(self) -> list[str]:
         """The lowercase words of four letters or more that are single tokens."""
-        pieces = self.tokenizer.batch_decode([[id] for id in range(len(self.tokenizer))])
+        pieces = self.vocabulary
         spaced = [piece for piece in pieces if piece.startswith(" ")] or pieces
         words = (piece.strip() for piece in spaced)
         return [w for w in dict.fromkeys(words) if len(w) > 3 and w.isascii() and w.isalpha() and w.islower()]

@@ -64,7 +64,11 @@ def describe(model: TextModel, title: str, source: Source | None, sizes: dict[st
     if source is None:
         return f"{title}: {SAMPLED}"
     ids = [id for row in token_ids(model, list(itertools.islice(source, 1))) for id in row.tolist()]
-    opening = model.tokenizer.decode(ids[:OPENING_TOKENS]) if model.tokenizer else ids[:OPENING_TOKENS]
+    opening = (
+        model.tokenizer.decode(ids[:OPENING_TOKENS], clean_up_tokenization_spaces=False)
+        if model.tokenizer
+        else ids[:OPENING_TOKENS]
+    )
     if model.tokenizer and (text := source.text_beside_ids()) and not _resemble(model.chat.decode(ids), text):
         raise ValueError(
             f"The dataset's input_ids read {opening!r:.80} to the subject, and their text is {text!r:.80}. "

@@ -241,8 +241,9 @@ def _filled(messages: list[dict[str, str]], word: str) -> list[dict[str, str]]:
 
 def word_pieces(chat: ChatFormat) -> tuple[list[str], list[str]]:
     """The tokens of plain letters: those of three or more that start a word, and the lowercase ones that go on."""
-    pieces = chat.tokenizer.batch_decode([[id] for id in range(len(chat.tokenizer))])
-    pieces = [piece for piece in dict.fromkeys(pieces) if piece.isascii() and piece.removeprefix(" ").isalpha()]
+    pieces = [
+        piece for piece in dict.fromkeys(chat.vocabulary) if piece.isascii() and piece.removeprefix(" ").isalpha()
+    ]
     spaced = [piece[1:] for piece in pieces if piece.startswith(" ")]
     endings = [piece for piece in pieces if spaced and piece.isalpha() and piece.islower()]
     return [word for word in spaced or pieces if len(word) > 2], endings

@@ -29,7 +29,7 @@ from unweave.vpd.modeling import VPDDecomposition
 Score = Callable[[], Float[Tensor, ""]]  # of the decomposition's `masked` subject, under whatever edits are in force
 Components = Sequence[Mapping[str, Any]]  # each has `members`
 
-SHORTLIST = 3  # times the number that is wanted
+SPARES = 50  # on the shortlist, beyond the number that is wanted
 RANDOM_DRAWS = 8
 ALWAYS_ON = 0.9  # the share of tokens above which a subcomponent counts as carrying the mean
 TEXT_ROWS, TEXT_LENGTH = 16, 64
@@ -160,7 +160,7 @@ def _choose(
         whole = score()
     (slopes,) = torch.autograd.grad(whole, factors)
     estimates = torch.zeros(len(parts)).index_add(0, parts, slopes)[candidates]
-    shortlist = candidates[estimates.argsort(descending=True)[: SHORTLIST * search.count]].tolist()
+    shortlist = candidates[estimates.argsort(descending=True)[: search.count + SPARES]].tolist()
     effects = {part: float(whole) - _with(model, parts != part, score) for part in shortlist}
 
     names, chosen = model.unit_names(), dict[int, Driver]()
