@@ -161,7 +161,7 @@ def test_muon_matches_pytorchs():
 def test_restoring_leaves_vu_equal_to_w(d_in, d_out, spare):
     torch.manual_seed(spare)
     part = DecomposedLinear("w", torch.nn.Linear(d_in, d_out), min(d_in, d_out) + spare)
-    ExactFactors(part, part.W).restore()
+    ExactFactors([part], [part.W]).restore()
     assert_close((part.V @ part.U).T, part.W, atol=1e-4, rtol=0)
 
 

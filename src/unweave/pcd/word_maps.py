@@ -19,6 +19,7 @@ from unweave.pcd.data import Example
 from unweave.pcd.network import PCDNetwork
 
 GROUP = 4  # rows that differ only in the word
+CPU_BATCH, GPU_BATCH = 32, 256
 RIDGE, QUIET = 3e-4, 1e-2
 
 
@@ -51,7 +52,8 @@ def read_features(
     """`pool` of each span's normalised activations."""
     order = sorted(range(len(examples)), key=lambda i: examples[i].span.stop)
     pooled: dict[int, Tensor] = {}
-    for batch in tqdm(list(chunks(order, 32)), "Reading contexts", unit="batch", leave=False):
+    size = CPU_BATCH if model.subject.device.type == "cpu" else GPU_BATCH
+    for batch in tqdm(list(chunks(order, size)), "Reading contexts", unit="batch", leave=False):
         a = model.encoder.normalize(read_activations(model, [examples[i] for i in batch]))
         pooled |= {i: pool(row[: len(examples[i].span)]) for i, row in zip(batch, a, strict=True)}
     return torch.stack([pooled[i] for i in range(len(examples))])

@@ -52,7 +52,9 @@ class PersistentAdversary:
             Sources(*(r[first : first + batch_size].detach().requires_grad_() for r in start))
             for first in range(0, len(start.deltas), batch_size)
         ]
-        self.optimizer = torch.optim.Adam(itertools.chain(*self.parts), betas=betas, maximize=True, fused=True)
+        self.optimizer = torch.optim.Adam(
+            itertools.chain(*self.parts), betas=betas, maximize=True, fused=True, capturable=start.deltas.is_cuda
+        )
 
     @torch.no_grad()
     def redraw(self, model: VPDDecomposition, first: int, gated: int) -> None:

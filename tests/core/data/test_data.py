@@ -138,7 +138,7 @@ def test_a_long_text_gets_the_tokens_that_it_would_get_whole(model):
 def test_draws_follow_the_distribution_and_survive_rounding():
     logits = torch.full((4000, 700), -torch.inf)
     logits[:, [3, 300, 699]] = torch.tensor([0.2, 0.5, 0.3]).log()
-    drawn, again = (_draw(x, torch.Generator().manual_seed(0), None) for x in (logits, logits * (1 + 1e-5)))
+    drawn, again = (_draw(x, [torch.Generator().manual_seed(0)], None) for x in (logits, logits * (1 + 1e-5)))
     assert drawn.bincount()[[3, 300, 699]].tolist() == pytest.approx([800, 2000, 1200], abs=100)
     assert torch.equal(drawn, again)
 

@@ -12,7 +12,7 @@ from transformers import AttentionInterface, AttentionMaskInterface, PreTrainedM
 from transformers.integrations.sdpa_attention import sdpa_attention_forward
 from transformers.masking_utils import sdpa_mask
 
-NAME, EXACT_NAME = "unweave_cpu", "unweave_float32"
+NAME, EXACT_NAME = "unweave", "unweave_float32"
 LONGEST = 1024  # beyond this, storing the scores costs too much memory
 
 
@@ -54,14 +54,21 @@ def _exact(module: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Tensor | No
         return sdpa_attention_forward(module, q.float(), k.float(), v.float(), mask, **options)
 
 
+def _mask(**options: Any) -> Tensor | None:
+    """None for plain causal attention. While a CUDA graph is captured, transformers 5.17 would spell that mask out."""
+    is_plain = options.get("allow_is_causal_skip", True) and options.get("attention_mask") is None
+    is_whole = options["q_length"] == options["kv_length"] and options.get("local_size") is None
+    return None if is_plain and is_whole else sdpa_mask(**options)
+
+
 def implementation_for(model: PreTrainedModel, exact: bool = False) -> str:
     """One of these where it can stand in for the model's own. Otherwise, the model's own."""
     own = model.config._attn_implementation
     if own != "sdpa" or not model.is_backend_compatible():
         return own
-    return EXACT_NAME if exact else NAME if model.device.type == "cpu" else own
+    return EXACT_NAME if exact else NAME
 
 
 for _name, _function in ((NAME, _forward), (EXACT_NAME, _exact)):
     AttentionInterface.register(_name, _function)
-    AttentionMaskInterface.register(_name, sdpa_mask)
+    AttentionMaskInterface.register(_name, _mask)

@@ -1,6 +1,8 @@
 """float32 products on a CPU through oneDNN. PyTorch sends them to MKL, which runs at half speed on AMD's processors."""
 
-from typing import Any
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
@@ -8,6 +10,9 @@ from torch.compiler import is_compiling
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
 
+T = TypeVar("T")
+
+MOST_STACKED = 2**24  # entries
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
 LEAST_WEIGHTS = 2**16  # for a smaller matrix, setting the product up takes longer than it saves
 
@@ -26,3 +31,13 @@ class FastProducts(TorchFunctionMode):
 
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         return (linear if func is F.linear else func)(*args, **kwargs or {})
+
+
+def stacks(items: Iterable[T], key: Callable[[T], Iterable[Tensor]]) -> Iterator[list[T]]:
+    """Groups of items whose `key` tensors can be stacked. On a GPU, one product of a stack costs as little as any."""
+    alike = defaultdict(list)
+    for item in items:
+        alike[tuple((tensor.shape, tensor.device) for tensor in key(item))].append(item)
+    for kinds, group in alike.items():
+        size = max(1, MOST_STACKED // max(1, *(shape.numel() for shape, _ in kinds)))
+        yield from (group[first : first + size] for first in range(0, len(group), size))

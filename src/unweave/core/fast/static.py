@@ -23,19 +23,19 @@ Step = Callable[[Any, int], Scalars]  # of a batch and its place in the step. It
 
 
 class _Replay:
-    def __init__(self, graph: Callable[..., Scalars], inputs: list[Tensor]) -> None:
-        self.graph, self.inputs = graph, inputs
+    def __init__(self, graph: Callable[..., Scalars], inputs: list[Tensor], pool: Any) -> None:
+        self.graph, self.inputs, self.pool = graph, inputs, pool
         self.outputs: Scalars = {}
         self.captured: torch.cuda.CUDAGraph | None = None
 
-    @torch.no_grad()
     def __call__(self, tensors: list[Tensor]) -> Scalars:
         for slot, tensor in zip(self.inputs, tensors, strict=True):
             slot.copy_(tensor)
         if self.inputs[0].is_cuda and self.outputs and self.captured is None:  # it has run once, so it is compiled
             self.captured = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.captured):
-                self.outputs = self.graph(*self.inputs)
+            with torch.cuda.graph(self.captured, self.pool, capture_error_mode="thread_local"):
+                with torch.compiler.set_stance("eager_on_recompile"):  # compiling would break the capture
+                    self.outputs = self.graph(*self.inputs)
         if self.captured is None:
             self.outputs = self.graph(*self.inputs)
         else:
@@ -70,7 +70,11 @@ def _without_profiler_marks(module: torch.fx.GraphModule) -> torch.fx.GraphModul
 
 
 class StaticStep:
-    def __init__(self, step: Step, weights: Iterable[Tensor], backend: str | None, mode: str | None) -> None:
+    def __init__(
+        self, step: Step, weights: Iterable[Tensor], backend: str | None, mode: str | None, traces: bool = True
+    ) -> None:
+        self.traces = traces
+        self.pool = torch.cuda.graph_pool_handle() if torch.cuda.is_available() else None
         self.step, self.weights, self.backend, self.mode = step, list(weights), backend, mode
         self.gradients: dict[Tensor, Tensor] = {}  # a graph adds to the same tensors every time
         self.replays: dict[Any, _Replay | None] = {}
@@ -95,8 +99,15 @@ class StaticStep:
             scalars.update(self.step(tree_unflatten(inputs, layout), part))
             return scalars
 
+        if not self.traces:
+            self.replays[key] = replay = _Replay(
+                lambda *inputs: self.step(tree_unflatten(inputs, layout), part),
+                [tensor.clone() for tensor in tensors],
+                self.pool,
+            )
+            return replay(tensors)
         graph: Callable[..., Scalars] = _without_profiler_marks(make_fx(traced, SPELT_OUT)(*tensors))
         if self.backend:
             graph = torch.compile(graph, backend=self.backend, mode=self.mode, fullgraph=True, dynamic=False)
-        self.replays[key] = _Replay(graph, [tensor.clone() for tensor in tensors])
+        self.replays[key] = _Replay(torch.no_grad()(graph), [tensor.clone() for tensor in tensors], self.pool)
         return scalars

@@ -41,9 +41,12 @@ class _ReservedLayer(DynamicLayer):
         return self.keys, self.values
 
 
-def _draw(logits: Float[Tensor, "batch vocab"], generator: torch.Generator, top_k: int | None) -> Tensor:
+def _draw(logits: Float[Tensor, "batch vocab"], generators: Sequence[torch.Generator], top_k: int | None) -> Tensor:
+    """Each generator serves an equal share of the rows."""
+
     def choose(weights: Tensor) -> Int[Tensor, "batch 1"]:
-        return torch.multinomial(weights.cpu(), 1, generator=generator).to(logits.device)
+        shares = zip(weights.cpu().chunk(len(generators)), generators, strict=True)
+        return torch.cat([torch.multinomial(rows, 1, generator=own) for rows, own in shares]).to(logits.device)
 
     if top_k is None:  # a block of tokens, then one in it: `multinomial` draws a number for every entry
         blocks = F.pad(logits.float().softmax(-1), (0, -logits.shape[1] % 256)).unflatten(1, (-1, 256))
@@ -65,9 +68,13 @@ class Prefill:
             self.state = subject(ids, self.mask, self.cache)[:, -1]
 
     def steps(
-        self, limit: int, generator: torch.Generator | None = None, banned: Collection[int] = (), top_k: int | None = 64
+        self,
+        limit: int,
+        generators: Sequence[torch.Generator] = (),
+        banned: Collection[int] = (),
+        top_k: int | None = 64,
     ) -> Iterator[Int[Tensor, " batch"]]:
-        """Each row's next token, up to `limit` times: greedy, or drawn from the `top_k` with `generator`."""
+        """Each row's next token, up to `limit` times: greedy, or drawn from the `top_k` with `generators`."""
         self.subject.check_length(self.mask.shape[1] + limit - 1, "The prompt with its new tokens")
         for i, layer in enumerate(self.cache.layers):
             if type(layer) is DynamicLayer and layer.get_seq_length():
@@ -75,7 +82,7 @@ class Prefill:
         for step in range(limit):
             logits = self.subject.head.scores(self.state)
             logits[:, list(banned)] = -torch.inf
-            tokens = logits.argmax(-1) if generator is None else _draw(logits, generator, top_k)
+            tokens = _draw(logits, generators, top_k) if generators else logits.argmax(-1)
             yield tokens
             if step + 1 < limit:
                 self.mask = F.pad(self.mask, (0, 1), value=True)
@@ -85,7 +92,7 @@ class Prefill:
         """Each row's new tokens, up to but not including one of `stop`."""
         rows: list[list[int]] = [[] for _ in self.mask]
         going = [True] * len(rows)
-        for tokens in self.steps(limit, generator):
+        for tokens in self.steps(limit, [generator] if generator else []):
             for i, token in enumerate(tokens.tolist()):
                 going[i] = going[i] and token not in stop
                 if going[i]:

@@ -4,6 +4,7 @@ import contextlib
 import copy
 import dataclasses
 import math
+import os
 import sys
 import time
 from pathlib import Path
@@ -171,8 +172,14 @@ class UnweaveTrainer(ReadingTrainer):
         self._part = 0
         self._step = self._add_gradients
         if self.args.static_step:  # it is compiled whole, not piece by piece
-            self._step = StaticStep(self._add_gradients, self.model.own_weights().values(), path.backend, path.mode)
-            self.fast_path = dataclasses.replace(path, backend=None)
+            self._step = StaticStep(
+                self._add_gradients,
+                self.model.own_weights().values(),
+                path.backend,
+                path.mode,
+                self.args.device.type == "cpu" or "WHOLE" in os.environ,
+            )
+            self.fast_path = dataclasses.replace(path, backend=None) if self._step.traces else path
         with self._fast, self._interrupts.caught():
             self._fast.enter_context(self.fast_path.applied(self.model.networks()))
             return super().train(checkpoint and str(checkpoint), **kwargs)

@@ -94,13 +94,15 @@ def fit_dictionary(
     optimizer = torch.optim.Adam([rows, outputs], LEARNING_RATE, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 2 * (1 - step / steps)))
     for _ in tqdm(range(steps), "Fitting context concepts", leave=False):
-        batch, extra = torch.randint(len(x), (2, BATCH))
+        batch, extra = torch.randint(len(x), (2, BATCH), device=x.device)
         mixed = (x[batch] + 0.5 * x[extra]) / math.sqrt(1.25)  # real contexts hold more than one word
         top = F.linear(mixed, F.normalize(rows, dim=1)).topk(min(k, size))
-        strengths = top.values + 2 * OFFSET * torch.rand(BATCH, 1).to(x)
+        strengths = top.values + 2 * OFFSET * torch.rand(BATCH, 1, device=x.device)
         decoded = F.normalize(F.embedding_bag(top.indices, outputs, per_sample_weights=strengths, mode="sum"), dim=1)
         error = (decoded - F.normalize(mixed, dim=1)).square().sum(1).mean()
-        contrast = F.cross_entropy(CONTRAST_SHARPNESS * decoded @ targets[batch].T, torch.arange(BATCH).to(x.device))
+        contrast = F.cross_entropy(
+            CONTRAST_SHARPNESS * decoded @ targets[batch].T, torch.arange(BATCH, device=x.device)
+        )
         (error + CONTRAST_WEIGHT * contrast).backward()
         optimizer.step()
         schedule.step()

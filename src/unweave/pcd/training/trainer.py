@@ -187,7 +187,7 @@ class PCDTrainer(UnweaveTrainer):
         losses: dict[str, Tensor] = {}
         concepts: dict[str, Any] = {}
         for name, rows in batch.items():
-            with contextlib.nullcontext() if name == "suffix" else uncompiled():
+            with contextlib.nullcontext() if name == "suffix" or self.args.static_step else uncompiled():
                 losses[name], concepts[name] = self.model.batch_loss(rows)
         if self._trains_encoder:
             dead, shares = self.model.encoder.idle_tokens >= self.args.dead_after_tokens, self.loss_weights()

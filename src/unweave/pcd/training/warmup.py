@@ -79,10 +79,10 @@ def _fit(encoder: ConceptEncoder, reads: Tensor, writes: Tensor, spare_context: 
     bias -= OUT_OF_REACH * spare_context
     optimizer = torch.optim.Adam(encoder.parameters(), LEARNING_RATE, fused=True)
     schedule = torch.optim.lr_scheduler.LambdaLR(optimizer, lambda step: min(1, 3 * (1 - step / steps)))
-    for _ in tqdm(range(steps), "Warming up the encoder", leave=False):
-        rows = torch.randint(len(reads), (BATCH,))
+    reads, writes = reads.to(device), writes.to(device)
+    for rows in tqdm(torch.randint(len(reads), (steps, BATCH)).to(device), "Warming up the encoder", leave=False):
         top = encoder(encoder.normalize(reads[rows]))
-        error = (encoder.embed(top.indices, top.values) - writes[rows].to(device)) / encoder.output_deviation
+        error = (encoder.embed(top.indices, top.values) - writes[rows]) / encoder.output_deviation
         error.square().mean().backward()
         optimizer.step()
         schedule.step()

@@ -1,6 +1,5 @@
 """Muon for matrices and AdamW for the rest, as the one optimiser that the Trainer expects."""
 
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import Any
 
@@ -9,6 +8,7 @@ from jaxtyping import Float
 from torch import Tensor
 
 from unweave.core.fast.precision import has_fast_bf16
+from unweave.core.fast.products import stacks
 
 USUAL_ENTRY = 1 / 30  # a relative matrix with entries of this mean size moves like the others
 
@@ -55,22 +55,24 @@ class MuonAdamW(torch.optim.AdamW):
         return loss
 
     def _muon(self, group: dict[str, Any]) -> None:
-        alike = defaultdict(list)
-        for weight in group["params"]:
-            if weight.grad is not None:
-                state = self.state[weight]
-                if not state:  # AdamW expects a step count in every state that it loads
-                    state |= {"step": torch.zeros(()), "velocity": torch.zeros_like(weight)}
-                    state["scale"] = weight.abs().mean() / USUAL_ENTRY
-                update = weight.grad.lerp(state["velocity"].lerp_(weight.grad, 1 - self.momentum), self.momentum)
-                update = update if _is_wide(weight) else update.T
-                alike[update.shape, weight.device].append((weight, update))
-        for (shape, device), pairs in alike.items():
-            dtype = torch.bfloat16 if has_fast_bf16(device) else torch.float32
-            updates = orthogonalize(torch.stack([update.to(dtype) for _, update in pairs]))
-            for (weight, _), update in zip(pairs, updates, strict=True):
-                if group["weight_decay"]:
-                    weight.mul_(1 - group["lr"] * group["weight_decay"])
-                if weight in self.relative:
-                    update = update * self.state[weight]["scale"]
-                weight.add_(update if _is_wide(weight) else update.T, alpha=-group["lr"] * 0.2 * shape[1] ** 0.5)
+        for weights in stacks([weight for weight in group["params"] if weight.grad is not None], key=lambda w: [w]):
+            updates = self._directions(weights)
+            if group["weight_decay"]:
+                torch._foreach_mul_(weights, 1 - group["lr"] * group["weight_decay"])
+            torch._foreach_add_(weights, updates.unbind(), alpha=-group["lr"] * 0.2 * max(weights[0].shape) ** 0.5)
+
+    def _directions(self, weights: list[Tensor]) -> Float[Tensor, "stack rows columns"]:
+        """Nesterov momentum, orthogonalised and scaled."""
+        for weight in weights:
+            if not self.state[weight]:  # AdamW expects a step count in every state that it loads
+                self.state[weight] |= {"step": torch.zeros(()), "velocity": torch.zeros_like(weight)}
+                self.state[weight]["scale"] = weight.abs().mean() / USUAL_ENTRY
+        gradients: list[Any] = [weight.grad for weight in weights]
+        velocities = [self.state[weight]["velocity"] for weight in weights]
+        torch._foreach_lerp_(velocities, gradients, 1 - self.momentum)
+        updates = torch.stack(torch._foreach_lerp(gradients, velocities, self.momentum))
+        updates = updates.bfloat16() if has_fast_bf16(updates.device) else updates
+        updates = orthogonalize(updates) if _is_wide(weights[0]) else orthogonalize(updates.mT).mT
+        one = weights[0].new_ones(())
+        scales = torch.stack([self.state[weight]["scale"] if weight in self.relative else one for weight in weights])
+        return (updates * scales[:, None, None]).contiguous()

@@ -22,7 +22,7 @@ from unweave.vpd.modeling import VPDDecomposition
 from unweave.vpd.training import losses
 from unweave.vpd.training.arguments import VPDTrainingArguments
 from unweave.vpd.training.calibration import Calibration
-from unweave.vpd.training.exactness import ExactFactors
+from unweave.vpd.training.exactness import exact_factors
 from unweave.vpd.training.muon import MuonAdamW
 from unweave.vpd.training.objective import Objective, exact_matrices, with_repeats
 from unweave.vpd.training.start import needs_geometry, start_decomposition
@@ -89,8 +89,7 @@ class VPDTrainer(UnweaveTrainer):
 
         is_new = not resuming and len(model.run.stages) == 1
         fishers = start_decomposition(model, args, self._fit_batches(), is_new, resuming)
-        weights = model.weights()
-        self._exact = [ExactFactors(model.components[name], weights[name]) for name in exact_matrices(model, args)]
+        self._exact = exact_factors([model.components[name] for name in exact_matrices(model, args)], model.weights())
         if not args.max_steps:
             return
         if not resuming:
