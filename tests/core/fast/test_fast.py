@@ -10,7 +10,7 @@ import torch
 from torch.testing import assert_close
 
 from unweave.core.fast import products
-from unweave.core.fast.static import StaticStep
+from unweave.core.fast.static import TracedStep
 
 import tiny
 
@@ -88,10 +88,10 @@ def test_enabling_checkpointing_on_the_model_keeps_fewer_activations(make):
 
 def test_a_traced_step_holds_no_product_that_the_compiler_lacks():
     weight = torch.randn(300, 256)
-    step = StaticStep(lambda x, part: {"y": products.linear(x, weight)}, [], None, None)
+    step = TracedStep(lambda x, part: {"y": products.linear(x, weight)}, [], None, None)
     with torch.no_grad():
         outputs = [step(x, 0)["y"] for x in torch.ones(3, 2, 256)]
-    assert "mkldnn" not in next(iter(step.replays.values())).graph.code
+    assert "mkldnn" not in next(iter(step.replays.values())).__wrapped__.code
     assert_close(outputs[2], outputs[0], atol=1e-4, rtol=1e-4)
 
 

@@ -1,10 +1,8 @@
-"""A step's forward and backward passes as one graph, which is replayed without running their Python again.
+"""A step's forward and backward passes, recorded once for each shape of batch and replayed without their Python.
 
-The first call with each shape of batch runs as usual, and makes whatever is made lazily. The second is traced, down to
-PyTorch's own operations. Later ones replay the trace: compiled if there is a backend, and on CUDA as one CUDA graph.
-
-Tracing fails if the step reads a value on the host. Whatever else changes between steps must be in a tensor that is
-updated in place.
+CUDA records the kernels, as one CUDA graph. Other devices record PyTorch's own operations, which also shows, without a
+GPU, that a step can be captured. Both fail if the step reads a value on the host. Whatever else changes between steps
+must be in a tensor that is updated in place.
 """
 
 from collections.abc import Callable, Iterable
@@ -20,27 +18,61 @@ from unweave.core.fast.products import HAS_ONEDNN
 
 Scalars = dict[str, Tensor]
 Step = Callable[[Any, int], Scalars]  # of a batch and its place in the step. It adds to the weights' gradients
+Passes = Callable[..., Scalars]  # the same, of the batch's tensors
 
 
-class _Replay:
-    def __init__(self, graph: Callable[..., Scalars], inputs: list[Tensor], pool: Any) -> None:
-        self.graph, self.inputs, self.pool = graph, inputs, pool
-        self.outputs: Scalars = {}
-        self.captured: torch.cuda.CUDAGraph | None = None
+class StaticStep:
+    """The first call with each shape runs as usual, and makes whatever is made lazily. The second is recorded."""
 
-    def __call__(self, tensors: list[Tensor]) -> Scalars:
-        for slot, tensor in zip(self.inputs, tensors, strict=True):
-            slot.copy_(tensor)
-        if self.inputs[0].is_cuda and self.outputs and self.captured is None:  # it has run once, so it is compiled
-            self.captured = torch.cuda.CUDAGraph()
-            with torch.cuda.graph(self.captured, self.pool, capture_error_mode="thread_local"):
-                with torch.compiler.set_stance("eager_on_recompile"):  # compiling would break the capture
-                    self.outputs = self.graph(*self.inputs)
-        if self.captured is None:
-            self.outputs = self.graph(*self.inputs)
+    def __init__(self, step: Step, weights: Iterable[Tensor]) -> None:
+        self.step, self.weights = step, list(weights)
+        self.gradients: dict[Tensor, Tensor] = {}  # a recording adds to the same tensors every time
+        self.replays: dict[Any, Passes | None] = {}
+
+    def __call__(self, batch: Any, part: int) -> Scalars:
+        tensors, layout = tree_flatten(batch)
+        key = part, *(tensor.shape for tensor in tensors)
+        for weight, gradient in self.gradients.items():
+            if weight.grad is None:
+                weight.grad = gradient.zero_()
+        if key not in self.replays:
+            self.replays[key] = None
+            scalars = self.step(batch, part)
+            self.gradients = {weight: weight.grad for weight in self.weights if weight.grad is not None}
+        elif replay := self.replays[key]:
+            scalars = replay(*tensors)
         else:
-            self.captured.replay()
-        return {name: value.clone() for name, value in self.outputs.items()}
+            scalars, self.replays[key] = self.record(lambda *new: self.step(tree_unflatten(new, layout), part), tensors)
+        return scalars
+
+    def record(self, passes: Passes, tensors: list[Tensor]) -> tuple[Scalars, Passes]:
+        """Run `passes` once. Returns the result, and what replays them."""
+        raise NotImplementedError
+
+
+class CapturedStep(StaticStep):
+    """Its pieces are compiled as usual: compiling a whole step takes minutes."""
+
+    def __init__(self, step: Step, weights: Iterable[Tensor]) -> None:
+        super().__init__(step, weights)
+        self.pool = torch.cuda.graph_pool_handle()
+
+    def record(self, passes: Passes, tensors: list[Tensor]) -> tuple[Scalars, Passes]:
+        graph, inputs = torch.cuda.CUDAGraph(), [tensor.clone() for tensor in tensors]
+        outputs: Scalars = {}
+
+        def replay(*tensors: Tensor) -> Scalars:
+            for slot, tensor in zip(inputs, tensors, strict=True):
+                slot.copy_(tensor)
+            if not outputs:
+                # Compiling would break the capture, and so would the data loader's thread without this error mode.
+                capturing = torch.cuda.graph(graph, self.pool, capture_error_mode="thread_local")
+                with capturing, torch.compiler.set_stance("eager_on_recompile"):
+                    outputs.update(passes(*inputs))
+            graph.replay()
+            return {name: value.clone() for name, value in outputs.items()}
+
+        return passes(*inputs), replay  # one more plain run, for whatever the second step compiles
 
 
 def _adam(
@@ -69,45 +101,19 @@ def _without_profiler_marks(module: torch.fx.GraphModule) -> torch.fx.GraphModul
     return module
 
 
-class StaticStep:
-    def __init__(
-        self, step: Step, weights: Iterable[Tensor], backend: str | None, mode: str | None, traces: bool = True
-    ) -> None:
-        self.traces = traces
-        self.pool = torch.cuda.graph_pool_handle() if torch.cuda.is_available() else None
-        self.step, self.weights, self.backend, self.mode = step, list(weights), backend, mode
-        self.gradients: dict[Tensor, Tensor] = {}  # a graph adds to the same tensors every time
-        self.replays: dict[Any, _Replay | None] = {}
+class TracedStep(StaticStep):
+    def __init__(self, step: Step, weights: Iterable[Tensor], backend: str | None, mode: str | None) -> None:
+        super().__init__(step, weights)
+        self.backend, self.mode = backend, mode
 
-    def __call__(self, batch: Any, part: int) -> Scalars:
-        tensors, layout = tree_flatten(batch)
-        key = part, *(tensor.shape for tensor in tensors)
-        for weight, gradient in self.gradients.items():
-            if weight.grad is None:
-                weight.grad = gradient.zero_()
-        if key not in self.replays:
-            self.replays[key] = None
-            scalars = self.step(batch, part)
-            self.gradients = {weight: weight.grad for weight in self.weights if weight.grad is not None}
-            return scalars
-        if replay := self.replays[key]:
-            return replay(tensors)
-
-        scalars = {}
+    def record(self, passes: Passes, tensors: list[Tensor]) -> tuple[Scalars, Passes]:
+        scalars: Scalars = {}
 
         def traced(*inputs: Tensor) -> Scalars:
-            scalars.update(self.step(tree_unflatten(inputs, layout), part))
+            scalars.update(passes(*inputs))
             return scalars
 
-        if not self.traces:
-            self.replays[key] = replay = _Replay(
-                lambda *inputs: self.step(tree_unflatten(inputs, layout), part),
-                [tensor.clone() for tensor in tensors],
-                self.pool,
-            )
-            return replay(tensors)
-        graph: Callable[..., Scalars] = _without_profiler_marks(make_fx(traced, SPELT_OUT)(*tensors))
+        graph: Passes = _without_profiler_marks(make_fx(traced, SPELT_OUT)(*tensors))
         if self.backend:
             graph = torch.compile(graph, backend=self.backend, mode=self.mode, fullgraph=True, dynamic=False)
-        self.replays[key] = _Replay(torch.no_grad()(graph), [tensor.clone() for tensor in tensors], self.pool)
-        return scalars
+        return scalars, torch.no_grad()(graph)

@@ -4,7 +4,6 @@ import contextlib
 import copy
 import dataclasses
 import math
-import os
 import sys
 import time
 from pathlib import Path
@@ -24,7 +23,7 @@ from unweave.core.data.corpus import Corpus
 from unweave.core.fast.compiling import has_compiler
 from unweave.core.fast.path import FastPath
 from unweave.core.fast.precision import uses_bf16
-from unweave.core.fast.static import StaticStep, Step
+from unweave.core.fast.static import CapturedStep, Step, TracedStep
 from unweave.core.reading.record import TEXT_RECORD
 from unweave.core.run import RUN_NAME, Run
 from unweave.core.tables import flatten
@@ -171,15 +170,11 @@ class UnweaveTrainer(ReadingTrainer):
         self.fast_path = path = self._choose_fast_path()
         self._part = 0
         self._step = self._add_gradients
-        if self.args.static_step:  # it is compiled whole, not piece by piece
-            self._step = StaticStep(
-                self._add_gradients,
-                self.model.own_weights().values(),
-                path.backend,
-                path.mode,
-                self.args.device.type == "cpu" or "WHOLE" in os.environ,
-            )
-            self.fast_path = dataclasses.replace(path, backend=None) if self._step.traces else path
+        if self.args.static_step and self.args.device.type == "cuda":
+            self._step = CapturedStep(self._add_gradients, self.model.own_weights().values())
+        elif self.args.static_step:  # it is compiled whole, not piece by piece
+            self._step = TracedStep(self._add_gradients, self.model.own_weights().values(), path.backend, path.mode)
+            self.fast_path = dataclasses.replace(path, backend=None)
         with self._fast, self._interrupts.caught():
             self._fast.enter_context(self.fast_path.applied(self.model.networks()))
             return super().train(checkpoint and str(checkpoint), **kwargs)
