@@ -30,8 +30,8 @@ from shadow import shadowed
 PART_SECONDS = 450
 MODES = {
     "literal": None,
-    "eager": {"torch_compile": False},
-    "compiled": {"torch_compile": True},
+    "eager": {"torch_compile": False, "static_step": False},
+    "compiled": {"torch_compile": True, "static_step": False},
     "captured": {"torch_compile": True, "static_step": True},
 }
 

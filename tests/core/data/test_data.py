@@ -143,6 +143,11 @@ def test_draws_follow_the_distribution_and_survive_rounding():
     assert torch.equal(drawn, again)
 
 
+def test_batches_that_share_a_pass_get_the_text_that_they_get_alone(model):
+    together, first, second = (sampling._sample(model.subject, model.chat, seeds, 6, 8) for seeds in ([0, 2], [0], [2]))
+    assert np.array_equal(together, np.concatenate([first, second])) and not np.array_equal(first, second)
+
+
 def test_another_template_samples_another_corpus(model):
     other = tiny.pcd(template=tiny.CHAT.replace("|>\n{{", "|>tiger{{"))
     assert rows(corpus(other, sample_tokens=200)) != rows(corpus(model, sample_tokens=200))

@@ -1,11 +1,13 @@
 """A step's forward and backward passes, recorded once for each shape of batch and replayed without their Python.
 
 CUDA records the kernels, as one CUDA graph. Other devices record PyTorch's own operations, which also shows, without a
-GPU, that a step can be captured. Both fail if the step reads a value on the host. Whatever else changes between steps
-must be in a tensor that is updated in place.
+GPU, that a step can be captured. Neither can record a step that reads a value on the host. Whatever else changes
+between steps must be in a tensor that is updated in place.
 """
 
-from collections.abc import Callable, Iterable
+import contextlib
+import warnings
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import torch
@@ -14,6 +16,7 @@ from torch.fx.experimental.proxy_tensor import make_fx
 from torch.nn import functional as F
 from torch.utils._pytree import tree_flatten, tree_unflatten
 
+from unweave.core.fast.precision import Network
 from unweave.core.fast.products import HAS_ONEDNN
 
 Scalars = dict[str, Tensor]
@@ -50,8 +53,29 @@ class StaticStep:
         raise NotImplementedError
 
 
+def is_whole(subject: Network) -> bool:
+    """Neither quantised nor spread over devices."""
+    devices = {weight.device for weight in subject.net.parameters()}
+    return len(devices) <= 1 and not getattr(subject.net, "is_quantized", False)
+
+
+@contextlib.contextmanager
+def _noting_syncs() -> Iterator[Callable[[], bool]]:
+    mode = torch.cuda.get_sync_debug_mode()
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        torch.cuda.set_sync_debug_mode("warn")
+        try:
+            yield lambda: any("called a synchronizing" in str(warning.message) for warning in caught)
+        finally:
+            torch.cuda.set_sync_debug_mode(mode)
+
+
 class CapturedStep(StaticStep):
-    """Its pieces are compiled as usual: compiling a whole step takes minutes."""
+    """Its pieces are compiled as usual, since compiling a whole step takes minutes.
+
+    A step that waits for the device, as some subjects' routers do, can't be captured, and goes on running in Python.
+    """
 
     def __init__(self, step: Step, weights: Iterable[Tensor]) -> None:
         super().__init__(step, weights)
@@ -72,7 +96,9 @@ class CapturedStep(StaticStep):
             graph.replay()
             return {name: value.clone() for name, value in outputs.items()}
 
-        return passes(*inputs), replay  # one more plain run, for whatever the second step compiles
+        with _noting_syncs() as syncs:  # in one more plain run
+            scalars = passes(*inputs)
+        return scalars, passes if syncs() else replay
 
 
 def _adam(

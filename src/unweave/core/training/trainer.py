@@ -22,8 +22,8 @@ from unweave.core.checkpoint.storage import read_run
 from unweave.core.data.corpus import Corpus
 from unweave.core.fast.compiling import has_compiler
 from unweave.core.fast.path import FastPath
-from unweave.core.fast.precision import uses_bf16
-from unweave.core.fast.static import CapturedStep, Step, TracedStep
+from unweave.core.fast.precision import has_fast_bf16, uses_bf16
+from unweave.core.fast.static import CapturedStep, Step, TracedStep, is_whole
 from unweave.core.reading.record import TEXT_RECORD
 from unweave.core.run import RUN_NAME, Run
 from unweave.core.tables import flatten
@@ -31,6 +31,8 @@ from unweave.core.training.arguments import UnweaveTrainingArguments
 from unweave.core.training.interrupts import Interrupts
 from unweave.core.training.reading import ReadingTrainer
 from unweave.core.training.resume import resume_point
+
+CUDA_COMPILE_BATCHES = 1000
 
 
 class _Hooks(TrainerCallback):
@@ -170,23 +172,39 @@ class UnweaveTrainer(ReadingTrainer):
         self.fast_path = path = self._choose_fast_path()
         self._part = 0
         self._step = self._add_gradients
-        if self.args.static_step and self.args.device.type == "cuda":
+        if self.is_static and self.args.device.type == "cuda":
             self._step = CapturedStep(self._add_gradients, self.model.own_weights().values())
-        elif self.args.static_step:  # it is compiled whole, not piece by piece
+        elif self.is_static:  # it is compiled whole, not piece by piece
             self._step = TracedStep(self._add_gradients, self.model.own_weights().values(), path.backend, path.mode)
             self.fast_path = dataclasses.replace(path, backend=None)
         with self._fast, self._interrupts.caught():
             self._fast.enter_context(self.fast_path.applied(self.model.networks()))
             return super().train(checkpoint and str(checkpoint), **kwargs)
 
-    def _choose_fast_path(self) -> FastPath:
+    @property
+    def is_static(self) -> bool:
+        """Whether steps are recorded and replayed."""
+        args, model = self.args, self.model
+        if args.static_step is not None:
+            return args.static_step
+        is_plain = not (args.checkpoints_blocks or model.recomputes_blocks or args.world_size > 1)
+        return args.device.type == "cuda" and is_plain and is_whole(model.subject)
+
+    def _gains_from_compiling(self) -> bool:
         args, subject = self.args, self.model.subject
-        bf16 = uses_bf16(subject, args.bf16)
+        batches = args.max_steps * args.gradient_accumulation_steps
+        if args.device.type == "cuda":
+            return batches >= CUDA_COMPILE_BATCHES and self.is_static and has_fast_bf16(args.device)
+        tokens = batches * args.per_device_train_batch_size * self.corpus.length
+        work = tokens * sum(weight.numel() for weight in subject.parameters())
+        return args.device.type == "cpu" and work > self.compile_above
+
+    def _choose_fast_path(self) -> FastPath:
+        args = self.args
+        bf16 = uses_bf16(self.model.subject, args.bf16)
         compiling = args.torch_compile
         if compiling is None:
-            rows = args.max_steps * args.gradient_accumulation_steps * args.per_device_train_batch_size
-            work = rows * self.corpus.length * sum(weight.numel() for weight in subject.parameters())
-            compiling = args.device.type == "cpu" and work > self.compile_above and has_compiler()
+            compiling = self._gains_from_compiling() and has_compiler()
         return FastPath(
             dtype=torch.float16 if args.fp16 else torch.bfloat16 if bf16 else None,
             backend=(args.compile_backend or "inductor") if compiling else None,

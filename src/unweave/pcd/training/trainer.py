@@ -103,12 +103,13 @@ class PCDTrainer(UnweaveTrainer):
         if args.tasks:
             streams["answer"] = self._task_batches()
         sizes = dict.fromkeys(streams, Sizes())
-        if args.static_step and args.tasks:  # questions get the shape of the largest so far, which soon stops growing
+        pads = self.is_static and args.tasks
+        if pads:  # questions get the shape of the largest so far, which soon stops growing
             for rows in itertools.islice(self._task_batches(), SIZING_BATCHES):
                 sizes["answer"] = sizes["answer"].fitting(rows, SIZE_MULTIPLE)
         for parts in zip(*streams.values(), strict=True):
             named = dict(zip(streams, parts, strict=True))
-            if args.static_step and args.tasks:
+            if pads:
                 sizes["answer"] = sizes["answer"].fitting(named["answer"], SIZE_MULTIPLE)
             yield {name: collate(rows, self.model.start_id, sizes[name]) for name, rows in named.items()}
 
@@ -187,7 +188,7 @@ class PCDTrainer(UnweaveTrainer):
         losses: dict[str, Tensor] = {}
         concepts: dict[str, Any] = {}
         for name, rows in batch.items():
-            with contextlib.nullcontext() if name == "suffix" or self.args.static_step else uncompiled():
+            with contextlib.nullcontext() if name == "suffix" or self.is_static else uncompiled():
                 losses[name], concepts[name] = self.model.batch_loss(rows)
         if self._trains_encoder:
             dead, shares = self.model.encoder.idle_tokens >= self.args.dead_after_tokens, self.loss_weights()
