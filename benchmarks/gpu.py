@@ -21,6 +21,7 @@ import throughput  # it also puts tests/ on the path
 import torch
 import transformers
 
+from unweave.core.fast.static import CapturedStep
 from unweave.vpd.masks import uniform
 
 import tiny
@@ -34,6 +35,10 @@ MODES = {
     "compiled": {"torch_compile": True, "static_step": False},
     "captured": {"torch_compile": True, "static_step": True},
 }
+
+
+def exact(device):
+    return {"bf16": False, "use_cpu": device == "cpu"}
 
 
 def check_gradients(device):
@@ -53,20 +58,23 @@ def check_gradients(device):
             model = tiny.pcd(subject)
             make_literal = functools.partial(LiteralPCD, subject, model)
         with tempfile.TemporaryDirectory() as folder:
-            shadowed(model, make_literal, folder, 5e-3, **settings, bf16=False, use_cpu=device == "cpu")
+            shadowed(model, make_literal, folder, 5e-3, **settings, **exact(device), static_step=False)
         checked.append(f"{kind}: {recipe or 'pcd'}")
     return {"checked": checked}
 
 
 def check_capture(device):
-    """Captured steps give the gradients of eager ones."""
+    """Captured steps give the gradients of eager ones, and a step that waits for the device still runs."""
     for make in (tiny.pcd, functools.partial(tiny.vpd, matrices=["1.mlp.up_proj"])):
-        settings = {"max_steps": 5, "learning_rate": 0.0, "bf16": False, "use_cpu": device == "cpu"}
+        settings = {"max_steps": 5, "learning_rate": 0.0} | exact(device)
         with tempfile.TemporaryDirectory() as folder:
             eager, captured = (
                 tiny.gradients(make(), folder, static_step=static, **settings) for static in (False, True)
             )
         tiny.assert_alike(captured[-1], eager[-1], 1e-2)
+    if device == "cuda":
+        waiting = CapturedStep(lambda x, part: {"square": x * x.item()}, [])
+        assert [waiting(x, 0)["square"].item() for x in torch.arange(5, device=device)] == [0, 1, 4, 9, 16]
     return {"steps": len(captured)}
 
 

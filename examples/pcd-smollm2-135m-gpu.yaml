@@ -7,7 +7,6 @@ context_concepts: 3072
 k: 16
 sample_tokens: 1000000
 encoder_lr_scale: 0.1
-torch_compile: false
 per_device_train_batch_size: 256
 per_device_eval_batch_size: 128
 dataloader_num_workers: 1
@@ -17,6 +16,7 @@ stages:
     encoder_warmup_tokens: 500000
     context_rows: 100000
     max_steps: 60
+    torch_compile: false
   recall:
     window_share: 0
     max_steps: 2000
