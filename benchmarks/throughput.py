@@ -22,6 +22,7 @@ from typing import NamedTuple
 import torch
 import transformers as tf
 import yaml
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 import unweave
@@ -166,7 +167,8 @@ def measure(name, literal, overrides, least_seconds=LEAST_SECONDS):
             return {f"baseline_{key}": value for key, value in figures.items()}
 
         args.max_steps, args.torch_compile, args.static_step, counter = 1, False, False, Counter()
-        trainer_class(model, args, data, callbacks=[counter]).train()
+        with sdpa_kernel(SDPBackend.MATH):  # older counters refuse grouped keys in the fused kernels
+            trainer_class(model, args, data, callbacks=[counter]).train()
     return figures | {
         "startup_s": clock.times[WARMUP_STEPS] - clock.times[0] - WARMUP_STEPS * seconds,
         "hardware_share": counter.mode.get_total_flops()

@@ -7,6 +7,8 @@ context_concepts: 3072
 k: 16
 sample_tokens: 1000000
 encoder_lr_scale: 0.1
+torch_compile: false
+static_step: false
 per_device_train_batch_size: 256
 per_device_eval_batch_size: 128
 dataloader_num_workers: 1
@@ -16,10 +18,9 @@ stages:
     encoder_warmup_tokens: 500000
     context_rows: 100000
     max_steps: 60
-    torch_compile: false
   recall:
     window_share: 0
-    max_steps: 2000
+    max_steps: 1200
     eval_rows: 50
     probe_rows: 0
   finetune:
@@ -31,4 +32,6 @@ stages:
     half: true
     eval_questions: bank
     question_split: test
-    eval_rows: 400
+    eval_rows: 100
+    eval_windows: 64
+    probe_rows: 4608

@@ -1,4 +1,4 @@
-# Every stage of the shipped PCD, sized for one CPU core. The subject writes all of its own text.
+# The shipped PCD's stages, cut down for one CPU core. The subject writes all of its own text.
 #   unweave pcd run --config examples/pcd-smollm2-135m.yaml --output_dir runs/pcd-smollm2-135m
 subject: HuggingFaceTB/SmolLM2-135M-Instruct
 read_layer: 6

@@ -26,7 +26,9 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
         at_least=1e-6,
     )
     attack_budget: float | None = setting(1.0, "The KL that a 20-step attack may reach. null: any.", at_least=1e-6)
-    target_l0: float | None = setting(None, "End at this L0 instead, whatever the damage.", at_least=0.01)
+    target_l0: float | None = setting(
+        None, "Steer to this L0 instead, and end at or below it, whatever the damage.", at_least=0.01
+    )
     fit_tokens: int = setting(16_384, "Tokens from which the local fit takes its statistics.", at_least=1)
     calibration_tokens: int = setting(2048, "Tokens on which the gate's threshold is set.", at_least=1)
     repeat_share: float = setting(0.25, "The share of rows that repeat their opening.", at_least=0, at_most=1)

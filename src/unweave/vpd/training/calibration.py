@@ -29,7 +29,7 @@ from unweave.vpd.validity import LEAST_INDUCTION_SHARE, MOST_REMOVAL_KL
 
 BATCH_TOKENS = 512
 FIRST_STEP, FARTHEST = 0.25, 32.0  # in units of z
-RESOLUTION, COSTLY_RESOLUTION = 0.02, 0.07
+RESOLUTION, COSTLY_RESOLUTION, L0_RESOLUTION = 0.02, 0.07, 0.002
 # Margins for text that differs from the training text.
 REMOVAL_BUDGET, INDUCTION_SHARE = 0.6 * MOST_REMOVAL_KL, LEAST_INDUCTION_SHARE + 0.13
 LEAST_INDUCTION = 0.1  # a subject that copies less than this gives too few hits to steer by
@@ -65,10 +65,12 @@ class Calibration:
         return max(1e-12, (self.args.kl_budget or 0) * min(1.0, removed))
 
     def for_l0(self, target: float) -> float:
+        """About the lowest threshold at which L0 is under `target`."""
+
         def is_denser(threshold: float) -> bool:
             return float(mean_over(_at(threshold, self.rows), lambda batch: count_active(batch.g))) >= target
 
-        return furthest(is_denser, 0.0, RESOLUTION / 10)
+        return furthest(is_denser, 0.0, L0_RESOLUTION) + L0_RESOLUTION
 
     def for_kl(self) -> float:
         allowance = self.kl_allowance()

@@ -121,6 +121,8 @@ class VPDTrainer(UnweaveTrainer):
         if args.kl_budget:
             with self._calibration() as calibration:
                 threshold = calibration.for_l0(args.target_l0) if args.target_l0 else calibration.for_budgets()
+            if args.target_l0 and args.max_steps:  # a trained z piles up just below 0, where lifting it only adds L0
+                threshold = max(0.0, threshold)
             self._raise_threshold(threshold)
             self.model.run = self.model.run.unmeasured()
 
