@@ -5,10 +5,9 @@ BIN := .venv/bin
 
 install: .venv/installed
 
-# TORCH chooses the build, as in `make test TORCH=torch==2.13.0`.
 .venv/installed: setup.cfg
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install --quiet $(TORCH) --editable '.[dev]'
+	$(BIN)/pip install --quiet --editable '.[dev]'
 	touch $@
 
 quickstart: install

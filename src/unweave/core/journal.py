@@ -3,9 +3,7 @@
 import json
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
-
-T = TypeVar("T")
+from typing import Any
 
 
 class Journal:
@@ -26,7 +24,7 @@ class Journal:
             draft.write_text(json.dumps(value, indent=2), encoding="utf-8")
             draft.replace(self.folder / f"{key}.json")
 
-    def once(self, key: str, compute: Callable[[], T]) -> T:
+    def once[T](self, key: str, compute: Callable[[], T]) -> T:
         if (value := self.read(key)) is None:
             self.write(key, value := compute())
         return value

@@ -3,12 +3,9 @@
 import itertools
 import logging
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 
 import tenacity
 from huggingface_hub.errors import OfflineModeIsEnabled
-
-T = TypeVar("T")
 
 ATTEMPTS, FIRST_WAIT, LONGEST_WAIT = 8, 1.0, 60.0
 # The HTTP clients of huggingface_hub, datasets and fsspec share no base class for a lost connection.
@@ -31,7 +28,7 @@ def _wait(state: tenacity.RetryCallState) -> float:
     return seconds
 
 
-def retried(call: Callable[[], T]) -> T:
+def retried[T](call: Callable[[], T]) -> T:
     policy = {"retry": tenacity.retry_if_exception(is_transient), "stop": tenacity.stop_after_attempt(ATTEMPTS)}
     try:
         return tenacity.Retrying(wait=_wait, **policy)(call)  # type: ignore[arg-type]
@@ -40,7 +37,7 @@ def retried(call: Callable[[], T]) -> T:
         raise ConnectionError(f"Gave up after {ATTEMPTS} attempts: {error}") from error
 
 
-def resumed(open_stream: Callable[[], Iterable[T]]) -> Iterator[T]:
+def resumed[T](open_stream: Callable[[], Iterable[T]]) -> Iterator[T]:
     """Each item of a stream once. When it drops, it is opened again and read up to the same place."""
     stream: Iterator[T] | None = None
 

@@ -53,7 +53,7 @@ class TokenCounts:
             row = slice(*firings.indptr[unit : unit + 2])
             fired = np.zeros(len(totals))
             fired[firings.indices[row]] = firings.data[row]
-            rate, seen = fired.sum() / max(totals.sum(), 1), np.flatnonzero(readable & (totals > 0))
+            rate, seen = fired.sum() / max(int(totals.sum()), 1), np.flatnonzero(readable & (totals > 0))
             excess = fired[seen] - rate * totals[seen]
             telling = np.abs(excess) / totals[seen] ** 0.25  # or the commonest tokens would lead by noise alone
             best = np.argpartition(-telling, min(count, len(seen) - 1))[:count] if len(seen) else seen
@@ -97,6 +97,6 @@ def score_descriptions(
         is_firing = fires[[unit]].toarray()[0] > 0
         firing, silent = (rng.permutation(np.flatnonzero(where))[:TESTED_PLACES] for where in (is_firing, ~is_firing))
         if min(len(firing), len(silent)) >= LEAST_TESTED:
-            places = [table[side] for side in tokens[np.concatenate([firing, silent])].T]
+            places = [table[side] for side in tokens[np.concatenate([firing, silent]).tolist()].T]
             own, control = (expected_lift(descriptions[whose], places, vectors).numpy() for whose in (unit, other))
             yield unit, ordered_rightly(own, len(firing)), ordered_rightly(control, len(firing))

@@ -9,15 +9,12 @@ import sys
 import sysconfig
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, ParamSpec, TypeVar
+from typing import Any
 
 import torch
 from torch.utils.checkpoint import checkpoint
 
 from unweave.core.context import variable_set
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 # The backend and the mode, while `fusible` functions are compiled.
 COMPILER: contextvars.ContextVar[tuple[str, str | None] | None] = contextvars.ContextVar("compiler", default=None)
@@ -28,7 +25,7 @@ def _compiled(function: Callable[..., Any], backend: str, mode: str | None) -> C
     return torch.compile(function, backend=backend, mode=mode, dynamic=False)
 
 
-def fusible(function: Callable[P, T]) -> Callable[P, T]:
+def fusible[**P, T](function: Callable[P, T]) -> Callable[P, T]:
     """Mark a function of tensors that the fast path may compile."""
 
     @functools.wraps(function)
@@ -44,7 +41,7 @@ def uncompiled() -> contextlib.AbstractContextManager[None]:
     return variable_set(COMPILER, None)
 
 
-def recomputed(function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
+def recomputed[T](function: Callable[..., T], *args: Any, **kwargs: Any) -> T:
     """Call `function`, and call it again in the backward pass instead of keeping its activations."""
     if not torch.is_grad_enabled():
         return function(*args, **kwargs)

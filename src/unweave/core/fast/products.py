@@ -2,15 +2,13 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.compiler import is_compiling
 from torch.nn import functional as F
 from torch.overrides import TorchFunctionMode
-
-T = TypeVar("T")
 
 MOST_STACKED = 2**24  # entries
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
@@ -33,7 +31,7 @@ class FastProducts(TorchFunctionMode):
         return (linear if func is F.linear else func)(*args, **kwargs or {})
 
 
-def stacks(items: Iterable[T], key: Callable[[T], Iterable[Tensor]]) -> Iterator[list[T]]:
+def stacks[T](items: Iterable[T], key: Callable[[T], Iterable[Tensor]]) -> Iterator[list[T]]:
     """Groups of items whose `key` tensors can be stacked. On a GPU, one product of a stack costs as little as any."""
     alike = defaultdict(list)
     for item in items:

@@ -5,7 +5,7 @@ import hashlib
 import json
 import os
 from pathlib import Path
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import torch
 from huggingface_hub import cached_assets_path
@@ -24,7 +24,7 @@ from unweave.core.reading.files import check_source
 from unweave.core.subject.adapters import with_adapter_merged
 from unweave.core.subject.revisions import loaded_revision
 
-SubjectLike: TypeAlias = str | os.PathLike[str] | nn.Module
+type SubjectLike = str | os.PathLike[str] | nn.Module
 
 HUB_OPTIONS = ("token", "cache_dir", "local_files_only", "force_download")
 SUBJECT_OPTIONS = ("dtype", "device_map", "attn_implementation", "quantization_config", "trust_remote_code")

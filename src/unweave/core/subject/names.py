@@ -3,9 +3,6 @@
 import fnmatch
 import os
 from collections.abc import Collection, Iterable
-from typing import TypeVar
-
-V = TypeVar("V")
 
 
 def matches(name: str, pattern: str) -> bool:
@@ -30,7 +27,7 @@ def one_name(pattern: str, names: Collection[str]) -> str:
     return matched[0]
 
 
-class ByMatrix(dict[str, V]):
+class ByMatrix[V](dict[str, V]):
     """Its keys are full names. Looking up a pattern finds the one that it matches."""
 
     def __missing__(self, pattern: str) -> V:

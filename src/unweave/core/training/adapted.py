@@ -6,7 +6,7 @@ checked at import.
 
 from collections.abc import Callable, Iterable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -18,10 +18,8 @@ from unweave.core.checkpoint.storage import load_into, read_run
 from unweave.core.run import RUN_NAME
 from unweave.core.training.resume import saving
 
-Method = TypeVar("Method", bound=Callable[..., Any])
 
-
-def overriding(method: Method) -> Method:
+def overriding[Method: Callable[..., Any]](method: Method) -> Method:
     """If transformers renamed the method, ours would silently stop being called."""
     if not hasattr(Trainer, method.__name__):
         raise ImportError(f"unweave needs Trainer.{method.__name__}, which this version of transformers lacks.")
