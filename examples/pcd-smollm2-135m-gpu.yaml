@@ -1,4 +1,4 @@
-# Every stage of the shipped PCD, sized for one GPU. The subject writes all of its own text.
+# The shipped PCD's stages with larger batches, for one GPU: 11 minutes on an H200. Its accuracy is not measured.
 #   unweave pcd run --config examples/pcd-smollm2-135m-gpu.yaml --output_dir runs/pcd-smollm2-135m
 subject: HuggingFaceTB/SmolLM2-135M-Instruct
 read_layer: 6
