@@ -2,7 +2,7 @@
 # NOT RUN by this project. The subject is gated: accept its licence, then `hf auth login`.
 #   unweave pcd pretrain --config examples/pcd-paper-llama-3.1-8b.yaml --output_dir runs/pcd-llama-8b
 # For a 24 GB card, add:
-#   --load_in_4bit --gradient_checkpointing --per_device_train_batch_size 32 --gradient_accumulation_steps 4
+#   --load_in_4bit --activation_checkpointing --per_device_train_batch_size 32 --gradient_accumulation_steps 4
 subject: meta-llama/Llama-3.1-8B-Instruct
 dataset: HuggingFaceFW/fineweb
 dataset_config: sample-10BT

@@ -9,7 +9,7 @@ from safetensors.torch import load_file
 
 from _unweave_launcher import COMMANDS, main
 from unweave.cli import options, training
-from unweave.cli.commands.quickstart import quickstart
+from unweave.cli.commands import quickstart
 from unweave.core.tables import flatten
 from unweave.methods import METHODS
 

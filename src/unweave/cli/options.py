@@ -21,7 +21,7 @@ MAIN_SETTINGS = {
     *("max_steps", "per_device_train_batch_size", "gradient_accumulation_steps", "learning_rate", "seed"),
     *("matrices", "num_subcomponents", "sequence_length", "kl_budget", "attack_budget", "target_l0"),
     *("read_layer", "num_concepts", "k", "lora_rank", "questions", "eval_questions", "context_rows"),
-    *("eval_windows", "tokens", "max_units", "gradient_checkpointing"),
+    *("eval_windows", "tokens", "max_units", "activation_checkpointing"),
 }
 
 

@@ -46,6 +46,8 @@ def test_vpd(kind, recipe, tmp_path, monkeypatch):
     tiny.perturb(model.own_weights().values(), 0.05)
     # At the recipe's weight, the Δ loss would drown the other gradients of U and V.
     settings |= {"delta_weight": 1.0} if settings.get("delta_weight") else {}
+    if recipe == "vpd-default":
+        settings["tolerance"] = 2e-3  # its gradients are projected, so each is a difference of larger terms
     shadow = shadowed(model, lambda: LiteralVPD(subject, model, uniform), tmp_path, **settings)
     if settings.get("adversary") == "persistent":
         ours = shadow.trainer.objective.adversary.sources.subcomponents

@@ -37,7 +37,9 @@ def test_the_documented_call_trains(subject_folder, tmp_path):
     assert losses[-1] < losses[0] - 0.2
 
 
-@pytest.mark.parametrize("fast", [{}, {"bf16": True, "gradient_checkpointing": True, "gradient_accumulation_steps": 2}])
+@pytest.mark.parametrize(
+    "fast", [{}, {"bf16": True, "activation_checkpointing": True, "gradient_accumulation_steps": 2}]
+)
 def test_resuming_is_exact_and_evaluation_changes_nothing(make, fast, tmp_path):
     def build():
         return make(**{"lora_dropout": 0.1} if make is tiny.pcd else {})
@@ -98,10 +100,10 @@ def test_transformers_still_calls_every_private_method_that_is_overridden():
 @pytest.mark.parametrize(
     ("fast", "tolerance"),
     [
-        ({"gradient_checkpointing": True}, 1e-6),
+        ({"activation_checkpointing": True}, 1e-6),
         ({"bf16": True}, 0.1),
         pytest.param(
-            {"torch_compile": True, "gradient_checkpointing": True},
+            {"torch_compile": True, "activation_checkpointing": True},
             1e-3,
             marks=pytest.mark.skipif(not has_compiler(), reason="no C++ compiler"),
         ),
@@ -133,7 +135,7 @@ def test_checkpointing_keeps_fewer_activations(make, tmp_path):
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda t, sizes=sizes: sizes.append(t.numel()) or t, lambda t: t):
             tiny.trainer(
-                make(**config), tmp_path, max_steps=1, gradient_checkpointing=checkpointing, **settings
+                make(**config), tmp_path, max_steps=1, activation_checkpointing=checkpointing, **settings
             ).train()
         kept.append(sum(sizes))
     assert kept[1] < 0.7 * kept[0]
@@ -178,7 +180,7 @@ def test_a_loss_that_is_not_finite_stops_the_run(make, tmp_path):
 def test_running_out_of_memory_says_what_to_change(make, tmp_path):
     trainer = tiny.trainer(make(), tmp_path)
     trainer.losses = lambda batch, part: torch.empty(2**58)
-    with pytest.raises(torch.OutOfMemoryError, match=r"per_device_train_batch_size=4.*gradient_checkpointing"):
+    with pytest.raises(torch.OutOfMemoryError, match=r"per_device_train_batch_size=4.*activation_checkpointing"):
         trainer.train()
 
 
@@ -189,7 +191,7 @@ def test_a_4_bit_subject_trains_and_its_checkpoint_opens_unquantised(tmp_path):
     model = unweave.PCDForConditionalExplanation.from_subject(tmp_path / "subject", tiny.tokenizer(), **options)
     packed = {weight.data_ptr() for weight in model.parameters() if weight.dtype == torch.uint8}
     assert len(packed) == 14  # one copy serves the subject and the decoder
-    steps = tiny.gradients(model, tmp_path, gradient_checkpointing=True, bf16=True)
+    steps = tiny.gradients(model, tmp_path, activation_checkpointing=True, bf16=True)
     assert all(gradient.any() for gradient in steps[-1].values())
     assert model.explain("apple", "Which?", ["a", "b"]).answer in ("a", "b")
     model.save_pretrained(tmp_path / "saved")

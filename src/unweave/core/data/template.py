@@ -7,7 +7,6 @@ conversations that differ in one place, and comparing the results.
 import datetime
 import functools
 import itertools
-import os
 import re
 from collections.abc import Sequence
 from typing import Any
@@ -26,7 +25,8 @@ _TAG = r"<[^<>\s]+>|\[[^\[\]\s]+\]"
 def _shared_start(first: Any, second: Any) -> int:
     if first[: len(second)] == second:
         return len(second)
-    return len(os.path.commonprefix([first, second]))  # noqa: RUF071
+    differences = (place for place, (a, b) in enumerate(zip(first, second, strict=False)) if a != b)
+    return next(differences, len(first))
 
 
 def _shared_end(first: Sequence[str], second: Sequence[str]) -> int:

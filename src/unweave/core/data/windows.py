@@ -11,9 +11,7 @@ from unweave.core.reading.record import Document, is_chat
 
 
 def chunks(items: Iterable[Any], size: int) -> Iterator[list[Any]]:
-    iterator = iter(items)
-    while chunk := list(itertools.islice(iterator, size)):
-        yield chunk
+    return map(list, itertools.batched(items, size))
 
 
 def read_ahead(items: Iterator[Any]) -> Iterator[Any]:

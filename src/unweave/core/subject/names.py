@@ -1,7 +1,7 @@
 """Naming matrices by a part of their name."""
 
 import fnmatch
-import os
+import itertools
 from collections.abc import Collection, Iterable
 
 
@@ -13,7 +13,8 @@ def matches(name: str, pattern: str) -> bool:
 def short_names(names: Iterable[str]) -> dict[str, str]:
     """Each module's name without the leading parts that all of them share."""
     names = list(names)
-    shared = os.path.commonprefix(names).rpartition(".")[0]  # noqa: RUF071
+    levels = zip(*(name.split(".")[:-1] for name in names), strict=False)
+    shared = ".".join(parts[0] for parts in itertools.takewhile(lambda parts: len(set(parts)) == 1, levels))
     return {name: name.removeprefix(f"{shared}.") for name in names}
 
 

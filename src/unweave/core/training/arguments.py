@@ -45,7 +45,7 @@ class UnweaveTrainingArguments(DataArguments, TrainingArguments):
         super().__post_init__()
         self.torch_compile = True if self.compile_backend or self.compile_mode else wanted
         if self.static_step and (self.checkpoints_blocks or self.world_size > 1):
-            raise ValueError("static_step needs one process, and no gradient_checkpointing.")
+            raise ValueError("static_step needs one process, and no activation_checkpointing.")
 
     @property
     def checkpoints_blocks(self) -> bool:

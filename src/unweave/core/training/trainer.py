@@ -150,7 +150,7 @@ class UnweaveTrainer(ReadingTrainer):
                 raise
             raise torch.OutOfMemoryError(
                 f"Out of memory with per_device_train_batch_size={args.per_device_train_batch_size}. Halve it "
-                f"and double gradient_accumulation_steps, set gradient_checkpointing, {self.memory_advice}."
+                f"and double gradient_accumulation_steps, set activation_checkpointing, {self.memory_advice}."
             ) from error
         finally:
             self._note_stream(all_ranks=False)
