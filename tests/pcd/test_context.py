@@ -45,6 +45,13 @@ def test_the_ridge_map_finds_a_faint_word_under_a_loud_wording(seed):
     assert place == 1 and F.cosine_similarity(ridge(a), words).mean() > 0.95
 
 
+def test_the_map_ignores_what_the_rows_of_a_group_share():
+    torch.manual_seed(0)
+    word, wording = torch.randn(400, 1), torch.randn(400 // GROUP, 1).repeat_interleave(GROUP, 0)
+    of_word, of_wording = fit_ridge(torch.cat([word, wording], 1), word + wording).weight[0]
+    assert of_word > 0.6 and of_wording.abs() < 0.1
+
+
 def test_a_quiet_map_says_less_at_other_tokens():
     torch.manual_seed(0)
     a, others = torch.randn(400, 6) * torch.logspace(0, -2, 6), torch.randn(400, 6)
