@@ -51,13 +51,17 @@ class StepClock(TrainerCallback):
 
 
 @torch.no_grad()
-def make_baseline(model, singular):
-    """A token keeps the parts with the longest outputs: W's singular vectors, or the neurons of an exact start."""
+def make_baseline(model, windows, singular):
+    """A token keeps the parts with the longest outputs: W's singular vectors, or the neurons of an exact start.
+
+    Lengths are relative to the matrix's own output, or the matrices with the largest outputs would take every place.
+    """
     for part in model.components.values() if singular else ():
         left, values, right = torch.linalg.svd(part.W.T, full_matrices=False)
         part.V.zero_()[:, : len(values)] = left
         part.U.zero_()[: len(values)] = values[:, None] * right
-    model.gate.turn_on_above([part.U.norm(dim=1) + 1e-12 for part in model.components.values()])
+    pairs = zip(model.components.values(), model.clean_pass(windows)[1], strict=True)
+    model.gate.turn_on_above([part.U.norm(dim=1) / (x @ part.W.T).norm(dim=-1).mean() + 1e-12 for part, x in pairs])
 
 
 def build(values, dataset):
@@ -80,7 +84,7 @@ def run(name, values, dataset, seconds):
         values = values | {"max_steps": steps_within(seconds, values, dataset)}
     trainer = build(values, dataset)
     if name.startswith("top"):
-        make_baseline(trainer.model, singular="singular" in name)
+        make_baseline(trainer.model, next(trainer.corpus.batches(8, 0)), singular="singular" in name)
     trainer.train()
     figures = trainer.evaluate()
     return {"steps": values["max_steps"]} | {key: figures[f"eval_{key}"] for key in SHOWN}
