@@ -17,7 +17,7 @@ stages:
   recall:
     window_share: 0
     tasks: {hint: 3, hidden_attribute: 6, stated_attribute: 1}
-    max_steps: 90
+    max_steps: 240
     question_split: test
     eval_groups: [hidden/held_out]
     probe_rows: 0
