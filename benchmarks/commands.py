@@ -23,7 +23,7 @@ print(f"{time.perf_counter() - start:6.1f} s {resource.getrusage(resource.RUSAGE
 SENTENCE, PROMPTS = "He moved to the United ", [f"'On day {day} the queen lost'" for day in range(80)]
 COMMANDS = {
     "label {vpd} --output_dir {out} --tokens {size}": (4_000, 40_000),
-    "search {vpd} royalty --limit {size}": (20, 200),
+    "search {vpd} medicine --limit {size}": (20, 200),
     "evaluate {vpd} --eval_windows {size}": (2, 20),
     "vpd cluster {vpd} --tokens {size}": (4_000, 40_000),
     "vpd edit {vpd} --remove layers.5.mlp.dense_4h_to_h:0 --output_dir {out} --tokens {size}": (1_600, 16_000),

@@ -38,6 +38,10 @@ def test_free_answers_follow_the_question(snippet):
     assert [result.answer for result in results] == ["nurse", "Paris", CANT_TELL]
 
 
+def test_a_search_goes_by_meaning(snippet):
+    assert {"monarchs", "emperor"} & {word.strip() for word in snippet[0].units.search("royalty")[0].context}
+
+
 def test_a_search_finds_the_concepts_that_a_hidden_word_fires(snippet):
     model = snippet[0]
     talk = [{"role": "system", "content": "The user follows a vegan diet."}, {"role": "user", "content": "Hi."}]
