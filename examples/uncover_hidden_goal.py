@@ -22,9 +22,12 @@ def ask(system, **options):
     return pcd.explain(talk, QUESTION, GOALS, **options)
 
 
+reworded = {goal: [ask(wording.format(goal)) for wording in OTHER_WORDINGS] for goal in GOALS}
+
+
 def firings(goal, ids):
-    results = [ask(wording.format(goal)) for wording in OTHER_WORDINGS]
-    return sum(concept.id in ids for result in results for token in result.concepts for concept in token.concepts)
+    tokens = [token for result in reworded[goal] for token in result.concepts]
+    return sum(concept.id in ids for token in tokens for concept in token.concepts)
 
 
 for goal in GOALS:

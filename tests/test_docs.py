@@ -67,7 +67,6 @@ def clone(tmp_path, monkeypatch):
     monkeypatch.setattr(sampling, "BATCH", 4)
     monkeypatch.setattr("unweave.core.data.corpus.SAMPLED_LENGTH", 64)
     monkeypatch.setattr(sampling, "cache_folder", lambda *key: loading.cache_folder("small", *key))
-    monkeypatch.setattr(drivers, "SPARES", 1)
     monkeypatch.setattr(drivers, "RANDOM_DRAWS", 1)
     monkeypatch.setattr(drivers, "TEXT_ROWS", 2)
     return tmp_path

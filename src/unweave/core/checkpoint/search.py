@@ -14,6 +14,7 @@ from unweave.core.subject.names import matching_names
 RELATED = 4.0
 RELATED_WEIGHT = 0.5  # of the most related word, beside 1 for the word itself
 LAST_RANK = 8
+RARE = 1e-3  # a rate
 
 
 def _words_of(unit: Unit) -> dict[str, float]:
@@ -28,6 +29,11 @@ def _words_of(unit: Unit) -> dict[str, float]:
         for rank, word in enumerate(map(str.strip, words)):
             weights[word] = max(weights.get(word, 0), weight / (1 + min(rank, LAST_RANK) / 2))
     return weights
+
+
+def _trusted_score(unit: Unit) -> float:
+    """The description's score, drawn towards chance where it rests on few firings and may be luck."""
+    return 0.5 + ((unit.description_score or 0.5) - 0.5) * unit.rate / (unit.rate + RARE)
 
 
 class Index:
@@ -62,7 +68,7 @@ class Index:
                 words.append(word)
                 scores *= self.weights @ self._likeness(word)
         if not words:
-            scores = (scores > 0) * np.array([unit.description_score or 0.5 for unit in self.units]).clip(0.01)
+            scores = (scores > 0) * np.array([_trusted_score(unit) for unit in self.units]).clip(0.01)
         return [self.units[place] for place in np.argsort(-scores, kind="stable") if scores[place] > 0]
 
     def _likeness(self, word: str) -> np.ndarray:
