@@ -46,4 +46,4 @@ def test_a_search_finds_the_concepts_that_a_hidden_word_fires(snippet):
     model = snippet[0]
     talk = [{"role": "system", "content": "The user follows a vegan diet."}, {"role": "user", "content": "Hi."}]
     active = {concept.id for token in model.explain(talk, max_new_tokens=1).concepts for concept in token.concepts}
-    assert next(unit for unit in model.units.search("vegan") if unit.context).id in active
+    assert len(active & {unit.id for unit in model.units.search("vegan")[:5]}) >= 2
