@@ -1,5 +1,6 @@
 """The `unweave` command. It lives outside the package so that `--help` need not import PyTorch."""
 
+import atexit
 import gc
 import importlib
 import importlib.metadata
@@ -49,6 +50,7 @@ def _import_commands() -> ModuleType:
         importlib.import_module("unweave")
         gc.freeze()
         gc.enable()
+        atexit.register(gc.unfreeze)  # or Triton's bindings report leaks at exit
     return importlib.import_module("unweave.cli")
 
 
