@@ -15,15 +15,13 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_decompositions_snippet_runs_and_evaluate_gives_its_cards_figures(monkeypatch, capsys):
     monkeypatch.chdir(ROOT)
-    monkeypatch.setattr("unweave.vpd.evaluation.metrics.PGD_SEEDS", 1)
     card, names = ModelCard.load(ROOT / "hub_cards" / "vpd-pythia-14m" / "README.md"), {}
     exec(card.text.split("```python")[1].split("```")[0], names)
     assert names["logits"].isfinite().all()
     main(["evaluate", "hub_cards/vpd-pythia-14m", "--json"])
     found, stated = json.loads(capsys.readouterr().out), {r.metric_type: r.metric_value for r in card.data.eval_results}
-    for name in ("l0", "kl_importance_masked", "kl_unmasked", "kl_zero_masked", "induction"):
-        assert found[name] == pytest.approx(stated[name], rel=0.05, abs=1e-3)
-    assert 0.5 < found["kl_pgd20"] / stated["kl_pgd20"] < 1.25  # the card has the worst of three attacks
+    for name in ("l0", "kl_importance_masked", "kl_unmasked", "kl_zero_masked", "kl_pgd20", "induction"):
+        assert found[name] == pytest.approx(stated[name], rel=0.25 if "pgd" in name else 0.05, abs=1e-3)
     assert found["valid"] and found["l0"] < 500
 
 
