@@ -20,8 +20,10 @@ from pathlib import Path
 import throughput  # it also puts tests/ on the path
 import torch
 import transformers
+from torch._inductor import config as inductor
 
 from unweave.core.fast.static import CapturedStep
+from unweave.core.subject.head import Head, Target
 from unweave.vpd.masks import uniform
 
 import tiny
@@ -34,6 +36,7 @@ MODES = {
     "eager": {"torch_compile": False, "static_step": False},
     "compiled": {"torch_compile": True, "static_step": False},
     "captured": {"torch_compile": True, "static_step": True},
+    "whole": {"torch_compile": True, "compile_whole_step": True},
 }
 
 
@@ -66,25 +69,47 @@ def check_gradients(device):
 def check_capture(device):
     """Captured steps give the gradients of eager ones, and a step that waits for the device still runs."""
     for make in (tiny.pcd, functools.partial(tiny.vpd, matrices=["1.mlp.up_proj"])):
-        settings = {"max_steps": 5, "learning_rate": 0.0} | exact(device)
-        with tempfile.TemporaryDirectory() as folder:
-            eager, captured = (
-                tiny.gradients(make(), folder, static_step=static, **settings) for static in (False, True)
-            )
-        tiny.assert_alike(captured[-1], eager[-1], 1e-2)
+        settings = {"max_steps": 6, "learning_rate": 0.0} | exact(device)
+        whole = [{"compile_whole_step": True}] if device == "cuda" else []
+        with tempfile.TemporaryDirectory() as folder, inductor.patch(fallback_random=True):  # eager's own draws
+            eager = tiny.gradients(make(), folder, static_step=False, **settings)
+            for mode in [{"static_step": True}, *whole]:
+                captured = tiny.gradients(make(), folder, **mode, **settings)
+                tiny.assert_alike(captured[-1], eager[-1], 1e-2)
     if device == "cuda":
         waiting = CapturedStep(lambda x, part: {"square": x * x.item()}, [])
         assert [waiting(x, 0)["square"].item() for x in torch.arange(5, device=device)] == [0, 1, 4, 9, 16]
     return {"steps": len(captured)}
 
 
+def check_head(device):
+    """The KL and its gradient in bfloat16, against float32 logits: for a narrow head and a wide one."""
+    for width in (128, 384):
+        head = Head(torch.nn.Linear(width, 5003, bias=False, device=device).requires_grad_(False))
+        clean, moved = 3 * torch.randn(2, 4, 50, width, device=device)
+        with torch.autocast(device, torch.bfloat16):
+            fast = head.divergence(head.target(clean), moved.requires_grad_())
+        plain = head.divergence(Target(clean), moved)
+        results = [{"kl": kl, "slope": torch.autograd.grad(kl.sum(), moved)[0]} for kl in (fast, plain)]
+        tiny.assert_alike(*results, 2e-2)
+    return {}
+
+
+def is_timed(row, mode, is_tiny):
+    if is_tiny:
+        return row.subject is throughput.TINY and mode in ("literal", "eager", "captured")
+    if row.settings.get("gradient_checkpointing"):
+        return mode == "eager"
+    return row.device == "cuda" and (mode != "whole" or bool(row.recipe))  # a PCD's blocks are compiled whole already
+
+
 def all_parts(is_tiny):
     device = "cpu" if is_tiny else "cuda"
     parts = {"gradients": (check_gradients, device), "capture": (check_capture, device)}
+    parts["head"] = check_head, device
     for name, row in throughput.ROWS.items():
         for mode, settings in MODES.items():
-            is_wanted = row.subject is throughput.TINY and mode != "compiled" if is_tiny else row.device == "cuda"
-            if is_wanted and (mode == "eager" or not row.settings.get("gradient_checkpointing")):
+            if is_timed(row, mode, is_tiny):
                 backend = (
                     {"torch_compile_backend": "aot_eager"} if is_tiny and settings and settings["torch_compile"] else {}
                 )

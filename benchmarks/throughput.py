@@ -35,7 +35,7 @@ sys.path.insert(0, str(ROOT / "tests"))
 
 from literal import LiteralPCD, LiteralVPD  # noqa: E402
 
-WARMUP_STEPS, LEAST_STEPS, LEAST_SECONDS = 4, 3, 10
+WARMUP_STEPS, LEAST_STEPS, LEAST_SECONDS = 5, 3, 10
 
 
 class Row(NamedTuple):

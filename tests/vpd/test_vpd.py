@@ -157,6 +157,18 @@ def test_muon_matches_pytorchs():
     tiny.assert_alike(dict(enumerate(ours)), dict(enumerate(theirs)), 0.05)  # theirs iterates in bfloat16
 
 
+def test_wide_factors_take_smaller_steps_for_their_size():
+    weights = [torch.nn.Parameter(size * torch.randn(side, side + 8)) for size, side in ((1, 64), (50, 128), (1, 640))]
+    before = [weight.detach().clone() for weight in weights]
+    for weight in weights:
+        weight.grad = torch.randn_like(weight)
+    MuonAdamW([{"params": weights, "muon": True}], relative=weights, lr=0.01, weight_decay=0).step()
+    narrow, large, wide = (
+        (new - old).norm().item() / old.norm().item() for new, old in zip(weights, before, strict=True)
+    )
+    assert abs(large / narrow - 1) < 0.1 and wide < narrow / 10
+
+
 @given(st.integers(1, 9), st.integers(1, 9), st.integers(3, 20))
 def test_restoring_leaves_vu_equal_to_w(d_in, d_out, spare):
     torch.manual_seed(spare)

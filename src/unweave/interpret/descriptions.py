@@ -15,8 +15,8 @@ from torch import Tensor
 
 from unweave.core.fast.products import linear
 
-CUES = (32, 16)  # tokens at which a unit fires, and tokens before
-SHARPNESS, DOUBT = 6.0, 0.3  # a listed token weighs exp(SHARPNESS·(cosine − 1)), and the unit's own rate DOUBT
+CUES = (64, 16)  # tokens at which a unit fires, and tokens before
+SHARPNESS, DOUBT = 24.0, 0.3  # a listed token weighs exp(SHARPNESS·(cosine − 1)), and the unit's own rate DOUBT
 TESTED_PLACES, LEAST_TESTED = 200, 4  # firing ones for each unit, and as many silent
 
 
@@ -55,8 +55,8 @@ class TokenCounts:
             fired[firings.indices[row]] = firings.data[row]
             rate, seen = fired.sum() / max(int(totals.sum()), 1), np.flatnonzero(readable & (totals > 0))
             excess = fired[seen] - rate * totals[seen]
+            best = np.argpartition(-np.abs(excess), min(count, len(seen) - 1))[:count] if len(seen) else seen
             telling = np.abs(excess) / totals[seen] ** 0.25  # or the commonest tokens would lead by noise alone
-            best = np.argpartition(-telling, min(count, len(seen) - 1))[:count] if len(seen) else seen
             best = best[np.argsort(-telling[best])]
             best = best[np.abs(excess[best]) >= 0.5]
             columns = seen[best], excess[best] / totals[seen[best]], fired[seen[best]] / max(fired.sum(), 1)

@@ -1,5 +1,6 @@
 """Static steps, half precision and fast products, each against the plain way."""
 
+import contextlib
 import json
 import os
 import subprocess
@@ -95,11 +96,20 @@ def test_a_traced_step_holds_no_product_that_the_compiler_lacks():
     assert_close(outputs[2], outputs[0], atol=1e-4, rtol=1e-4)
 
 
-def test_fast_products_are_products_and_keep_gradients():
-    layer, x = torch.nn.Linear(256, 300), torch.randn(2, 5, 256)
-    expected = layer(x)
-    with products.FastProducts():
-        assert layer(x).requires_grad
-        with torch.no_grad():
-            assert_close(layer(x), expected)
-            assert_close(products.linear(expected, layer.weight.T), expected @ layer.weight)
+@pytest.mark.parametrize(
+    "apply",
+    [
+        torch.nn.functional.linear,
+        lambda x, weight, bias: x[0] @ weight.T + bias,
+        lambda x, weight, bias: x @ torch.stack([weight.T, -weight.T]) + bias,
+        lambda x, weight, bias: torch.addmm(bias, x[0], weight.T),
+        lambda x, weight, bias: torch.addmm(bias.expand(5, -1), x[0], weight.T, beta=2),
+    ],
+)
+def test_fast_products_give_the_plain_values_and_gradients(apply):
+    inputs, results = [torch.randn(shape, requires_grad=True) for shape in ((2, 5, 256), (300, 256), (300,))], []
+    for mode in (products.FastProducts(), contextlib.nullcontext()):
+        with mode:
+            y = apply(*inputs)
+        results.append(dict(enumerate([y, *torch.autograd.grad(y.square().sum(), inputs)])))
+    tiny.assert_alike(*results, 1e-5)

@@ -42,3 +42,11 @@ def test_cpu_attention_matches_pytorchs(groups, sharing, length, kind):
         q.float(), k.float(), v.float(), visible, is_causal=kind == "causal", scale=0.3, enable_gqa=True
     )
     assert_close(attention(q, k, v, visible, kind == "causal", 0.3).float(), expected, rtol=0, atol=0.04)
+
+
+@given(st.integers(1, 5000), st.integers(256, 3000), st.booleans())
+def test_chunks_cover_the_vocabulary_and_suit_a_gpu(vocabulary, rows, aligned):
+    edges = module._chunk_edges(vocabulary, rows, aligned)
+    sizes = torch.tensor(edges).diff()
+    assert edges[0] == 0 and edges[-1] == vocabulary and 0 < sizes.min() <= sizes.max() <= rows
+    assert not aligned or all(size % 8 == 0 or size < 8 for size in sizes)

@@ -101,6 +101,7 @@ def test_transformers_still_calls_every_private_method_that_is_overridden():
     ("fast", "tolerance"),
     [
         ({"activation_checkpointing": True}, 1e-6),
+        ({"gradient_checkpointing": True}, 1e-6),
         ({"bf16": True}, 0.1),
         pytest.param(
             {"torch_compile": True, "activation_checkpointing": True},
@@ -108,7 +109,7 @@ def test_transformers_still_calls_every_private_method_that_is_overridden():
             marks=pytest.mark.skipif(not has_compiler(), reason="no C++ compiler"),
         ),
     ],
-    ids=["checkpointing", "bf16", "compiled"],
+    ids=["checkpointing", "transformers-name", "bf16", "compiled"],
 )
 def test_the_fast_path_gives_the_plain_gradients(make, fast, tolerance, device, tmp_path):
     runs = []

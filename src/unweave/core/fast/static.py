@@ -7,6 +7,7 @@ between steps must be in a tensor that is updated in place.
 
 import contextlib
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
@@ -31,6 +32,8 @@ class StaticStep:
         self.step, self.weights = step, list(weights)
         self.gradients: dict[Tensor, Tensor] = {}  # a recording adds to the same tensors every time
         self.replays: dict[Any, Passes | None] = {}
+        self.calls: Counter[Any] = Counter()
+        self.plain_calls = 3 if isinstance(step, StaticStep) else 1  # one that it wraps must record and compile first
 
     def __call__(self, batch: Any, part: int) -> Scalars:
         tensors, layout = tree_flatten(batch)
@@ -38,7 +41,8 @@ class StaticStep:
         for weight, gradient in self.gradients.items():
             if weight.grad is None:
                 weight.grad = gradient.zero_()
-        if key not in self.replays:
+        self.calls[key] += 1
+        if self.calls[key] <= self.plain_calls:
             self.replays[key] = None
             scalars = self.step(batch, part)
             self.gradients = {weight: weight.grad for weight in self.weights if weight.grad is not None}
@@ -139,7 +143,8 @@ class TracedStep(StaticStep):
             scalars.update(passes(*inputs))
             return scalars
 
-        graph: Passes = _without_profiler_marks(make_fx(traced, SPELT_OUT)(*tensors))
+        with torch.autograd.set_multithreading_enabled(False):  # or CUDA's backward pass runs in another thread
+            graph: Passes = _without_profiler_marks(make_fx(traced, SPELT_OUT)(*tensors))
         if self.backend:
             graph = torch.compile(graph, backend=self.backend, mode=self.mode, fullgraph=True, dynamic=False)
         return scalars, torch.no_grad()(graph)

@@ -5,6 +5,7 @@ Both losses can be written with these two alone, and both come from one loop ove
 """
 
 import copy
+import itertools
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -12,11 +13,13 @@ from jaxtyping import Float, Int
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from unweave.core.fast.precision import compute_dtype
+from unweave.core.fast.compiling import fusible
+from unweave.core.fast.precision import compute_dtype, has_fast_bf16
 from unweave.core.fast.products import linear
 
 # How many logits exist at a time: few enough for a CPU's cache, enough to keep a GPU busy.
 CPU_CHUNK, GPU_CHUNK = 2**21, 2**27
+FLASH_WIDTH = 256  # the widest head that CUDA's attention kernel takes
 # A sampled head draws from the mean prediction at every 16th token, mixed with this share of the uniform distribution.
 PROPOSAL_STRIDE, UNIFORM_SHARE = 16, 0.25
 
@@ -29,19 +32,41 @@ class Target(NamedTuple):
     mean: Float[Tensor, "*tokens width"] | None = None
 
 
+@fusible
+def _odds(logits: Float[Tensor, "tokens chunk"], peak: Float[Tensor, "tokens 1"]) -> tuple[Tensor, Tensor, Tensor]:
+    """exp(logits − the highest so far) in place, its sum, and that highest."""
+    peak = torch.maximum(peak, logits.amax(-1, keepdim=True))
+    odds = logits.sub_(peak.to(logits.dtype)).exp_()
+    return odds, odds.sum(-1, keepdim=True), peak
+
+
+def _chunk_edges(vocabulary: int, rows: int, aligned: bool) -> list[int]:
+    """A GPU's fast products need sides that are multiples of 8, so there the odd few tokens go alone."""
+    multiple = 8 if aligned else 1
+    return sorted({*range(0, vocabulary, rows - rows % multiple), vocabulary - vocabulary % multiple, vocabulary})
+
+
+def _suits_flash(weight: Tensor) -> bool:
+    is_narrow = weight.shape[1] <= FLASH_WIDTH and not weight.shape[1] % 8
+    return weight.is_cuda and weight.dtype == torch.bfloat16 and is_narrow and has_fast_bf16(weight.device)
+
+
 def _lse_and_mean(h: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
     flat = h.flatten(0, -2).to(weight.dtype)
+    if bias is None and len(flat) and _suits_flash(weight):  # μ is attention with E as keys and values
+        queries, keys = flat.contiguous()[None, None], weight[None, None]
+        mean, lse, *_ = torch.ops.aten._scaled_dot_product_flash_attention(queries, keys, keys, scale=1.0)
+        return lse.reshape(h.shape[:-1]), mean.float().reshape(h.shape)
     rows = max(256, (CPU_CHUNK if h.device.type == "cpu" else GPU_CHUNK) // max(1, len(flat)))
     peak = flat.new_full((len(flat), 1), -torch.inf, dtype=torch.float32)
     total, mean = torch.zeros_like(peak), torch.zeros_like(flat, dtype=torch.float32)
     with torch.autocast(h.device.type, enabled=False):
-        for start in range(0, len(weight), rows):
-            chunk = weight[start : start + rows]
-            logits = linear(flat, chunk, None if bias is None else bias[start : start + rows])
-            higher = torch.maximum(peak, logits.amax(-1, keepdim=True))
+        for start, stop in itertools.pairwise(_chunk_edges(len(weight), rows, weight.is_cuda)):
+            chunk = weight[start:stop]
+            logits = linear(flat, chunk, None if bias is None else bias[start:stop])
+            odds, part, higher = _odds(logits, peak)
             shrink, peak = (peak - higher).exp(), higher
-            odds = logits.sub_(peak.to(logits.dtype)).exp_()
-            total = total.mul_(shrink).add_(odds.sum(-1, keepdim=True))
+            total = total.mul_(shrink).add_(part)
             mean = mean.mul_(shrink).add_(linear(odds, chunk.T))
     return (peak + total.log()).view(h.shape[:-1]), (mean / total).view(h.shape)
 

@@ -24,6 +24,7 @@ class UnweaveTrainingArguments(DataArguments, TrainingArguments):
     bf16: bool | None = setting(None, "Train in bfloat16. By default, wherever that is faster.")
     torch_compile: bool | None = setting(None, "Compile. By default, for runs long enough to gain.")
     static_step: bool | None = setting(None, "Record a step once, and replay it. By default, on one CUDA device.")
+    compile_whole_step: bool = setting(False, "Compile that step as one graph. It takes minutes, and suits long runs.")
     lr_scheduler_type: str = setting("cosine", "The learning-rate schedule.")
     logging_steps: float = setting(50, "Steps between logs.")
     save_total_limit: int | None = setting(2, "How many checkpoints to keep.")
@@ -44,6 +45,8 @@ class UnweaveTrainingArguments(DataArguments, TrainingArguments):
         self.torch_compile, self.torch_compile_backend, self.torch_compile_mode = False, None, None
         super().__post_init__()
         self.torch_compile = True if self.compile_backend or self.compile_mode else wanted
+        if self.compile_whole_step:
+            self.torch_compile = self.static_step = True
         if self.static_step and (self.checkpoints_blocks or self.world_size > 1):
             raise ValueError("static_step needs one process, and no activation_checkpointing.")
 

@@ -54,7 +54,7 @@ class UnweaveTrainer(ReadingTrainer):
     """
 
     args_class: type[UnweaveTrainingArguments]
-    # On a CPU, compiling pays for itself once the run's tokens times the subject's parameters pass this.
+    # On a CPU, compiling pays for itself once the run's tokens times `work_per_token` pass this.
     compile_above: float
     compile_blocks = False
     control: TrainerControl
@@ -103,6 +103,9 @@ class UnweaveTrainer(ReadingTrainer):
     def held_out_metrics(model: Any, args: Any, corpus: Corpus) -> dict[str, Any]:
         """Plain figures, and tables of them. `unweave evaluate` calls this without a trainer."""
         raise NotImplementedError
+
+    def work_per_token(self) -> int:
+        return sum(weight.numel() for weight in self.model.subject.parameters())
 
     def measure(self, corpus: Corpus) -> dict[str, Any]:
         return self.held_out_metrics(self.model, self.args, corpus)
@@ -172,11 +175,12 @@ class UnweaveTrainer(ReadingTrainer):
         self.fast_path = path = self._choose_fast_path()
         self._part = 0
         self._step = self._add_gradients
-        if self.is_static and self.args.device.type == "cuda":
-            self._step = CapturedStep(self._add_gradients, self.model.own_weights().values())
-        elif self.is_static:  # it is compiled whole, not piece by piece
-            self._step = TracedStep(self._add_gradients, self.model.own_weights().values(), path.backend, path.mode)
+        weights, is_cuda = self.model.own_weights().values(), self.args.device.type == "cuda"
+        if self.is_static and (self.args.compile_whole_step or not is_cuda):
+            self._step = TracedStep(self._step, weights, path.backend, path.mode)
             self.fast_path = dataclasses.replace(path, backend=None)
+        if self.is_static and is_cuda:
+            self._step = CapturedStep(self._step, weights)
         with self._fast, self._interrupts.caught():
             self._fast.enter_context(self.fast_path.applied(self.model.networks()))
             return super().train(checkpoint and str(checkpoint), **kwargs)
@@ -191,13 +195,12 @@ class UnweaveTrainer(ReadingTrainer):
         return args.device.type == "cuda" and is_plain and is_whole(model.subject)
 
     def _gains_from_compiling(self) -> bool:
-        args, subject = self.args, self.model.subject
+        args = self.args
         batches = args.max_steps * args.gradient_accumulation_steps
         if args.device.type == "cuda":
             return batches >= CUDA_COMPILE_BATCHES and self.is_static and has_fast_bf16(args.device)
         tokens = batches * args.per_device_train_batch_size * self.corpus.length
-        work = tokens * sum(weight.numel() for weight in subject.parameters())
-        return args.device.type == "cpu" and work > self.compile_above
+        return args.device.type == "cpu" and tokens * self.work_per_token() > self.compile_above
 
     def _choose_fast_path(self) -> FastPath:
         args = self.args

@@ -33,16 +33,19 @@ def description_length(fires: sparse.csr_array, members: np.ndarray, alpha: floa
     return float((fires.sum(1) * (np.log2(max(len(members), 1)) + alpha * members)).sum() / fires.shape[1])
 
 
-def _best_partners(fires: sparse.csr_array, n: np.ndarray, alpha: float) -> list[tuple[float, int, int]]:
-    """(change in cost, i, j) for each group i with a partner that lowers it.
+def _best_partners(
+    fires: sparse.csr_array, n: np.ndarray, alpha: float, seeking: np.ndarray
+) -> list[tuple[float, int, int]]:
+    """(change in cost, i, j) for each group i among `seeking` with a partner that lowers it.
 
     A merge also shortens every other group's name. That is left out, or any two rare groups would merge.
     """
     s, bits, by_token = fires.sum(1), np.log2(len(n)), fires.T.tocsr()
     pairs: list[tuple[float, int, int]] = []
-    for start in range(0, len(n), BLOCK):
-        together = (fires[start : start + BLOCK] @ by_token).tocoo()
-        i, j = together.row + start, together.col
+    for start in range(0, len(seeking), BLOCK):
+        block = seeking[start : start + BLOCK]
+        together = (fires[block] @ by_token).tocoo()
+        i, j = block[together.row], together.col
         either = s[i] + s[j] - together.data
         change = alpha * (either * (n[i] + n[j]) - s[i] * n[i] - s[j] * n[j]) - together.data * bits
         good = np.flatnonzero((change < 0) & (i != j))
@@ -56,7 +59,8 @@ def merge_groups(fires: sparse.csr_array, alpha: float = ALPHA) -> tuple[list[li
     """The rows of `fires` in each group, and each group's firings. Rows that never fire are left out."""
     groups = [[row] for row in np.flatnonzero(fires.sum(1)).tolist()]
     fires = fires[[row for (row,) in groups]]
-    while len(groups) > 1 and (pairs := _best_partners(fires, np.array([len(group) for group in groups]), alpha)):
+    seeking = np.arange(len(groups))
+    while len(groups) > 1 and (pairs := _best_partners(fires, np.array(list(map(len, groups))), alpha, seeking)):
         home, taken = np.arange(len(groups)), set[int]()
         for _, i, j in pairs:
             if not {i, j} & taken:
@@ -66,6 +70,7 @@ def merge_groups(fires: sparse.csr_array, alpha: float = ALPHA) -> tuple[list[li
         kept, home = np.unique(home, return_inverse=True)
         joined = sparse.csr_array((np.ones(len(home), np.int32), (home, np.arange(len(home)))))
         groups, fires = [groups[i] for i in kept], (joined @ fires).sign()
+        seeking = np.unique(home[[i for _, i, _ in pairs]])  # one with no partner can gain only a new one, which seeks
     return groups, fires
 
 

@@ -6,7 +6,7 @@ from typing import Literal
 from unweave.core.settings import setting
 from unweave.core.training.arguments import UnweaveTrainingArguments
 
-DEFAULT_STEPS = 300
+DEFAULT_STEPS = 100
 
 
 @dataclass
@@ -38,7 +38,7 @@ class VPDTrainingArguments(UnweaveTrainingArguments):
     lr_scheduler_type: str = setting("warmup_stable_decay", "The schedule. This one falls over the last third.")
     warmup_steps: float = setting(0.02, "Steps of warm-up or, below 1, their share of the run.", at_least=0)
     muon: bool = setting(True, "Train matrices with Muon. Off, `optim` trains everything.")
-    relative_steps: bool = setting(True, "With Muon, scale the steps of U and V by their size at the start.")
+    relative_steps: bool = setting(True, "With Muon, scale the steps of U and V by their starting size and shape.")
     token_clip: float = setting(3.0, "Cut each token's gradient to this times its row's median. 0: off.", at_least=0)
     max_grad_norm: float = setting(
         0.0, "Clip the gradient's norm. 0: off, or one matrix's spike mutes all.", at_least=0

@@ -11,7 +11,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
-from unweave.core.fast.products import stacks
+from unweave.core.fast.products import product, stacks
 from unweave.vpd.layers.components import DecomposedLinear
 
 RIDGE = 1e-12
@@ -43,7 +43,7 @@ class ExactFactors:
         V, U = self._stacked(self.reads, self.writes)
         W = torch.stack(self.weights).float()
         self._inverse = _left_solved(V)
-        U += self._inverse.mT @ ((W if self.is_mirrored else W.mT) - V @ U)
+        U += product(self._inverse.mT, (W if self.is_mirrored else W.mT) - product(V, U))
         self._unstack(V, U, self.reads, self.writes)
 
     @torch.no_grad()
@@ -51,9 +51,9 @@ class ExactFactors:
         """With P = (VVᵀ)⁻¹V·∇U: ∇U ← ∇U − VᵀP and ∇V ← ∇V − PUᵀ."""
         gradients = [[_gradient(factor) for factor in side] for side in (self.reads, self.writes)]
         (V, U), (dV, dU) = self._stacked(self.reads, self.writes), self._stacked(*gradients)
-        P = (_left_solved(V) if self._inverse is None else self._inverse) @ dU
-        dU -= V.mT @ P
-        dV -= P @ U.mT
+        P = product(_left_solved(V) if self._inverse is None else self._inverse, dU)
+        dU -= product(V.mT, P)
+        dV -= product(P, U.mT)
         self._unstack(dV, dU, *gradients)
 
     def _stacked(

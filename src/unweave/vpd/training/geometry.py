@@ -7,6 +7,7 @@ import torch
 from jaxtyping import Float
 from torch import Tensor
 
+from unweave.core.fast.products import FastProducts
 from unweave.core.subject.outliers import is_usual
 from unweave.vpd.layers.slopes import inputs_and_slopes
 from unweave.vpd.modeling import VPDDecomposition
@@ -27,7 +28,7 @@ def geometries(model: VPDDecomposition, batches: Sequence[Tensor]) -> Iterator[t
     for names in _groups(model):
         parts = [model.components[name] for name in names]
         totals: dict[str, Geometry] = {}
-        with torch.random.fork_rng(devices=range(torch.accelerator.device_count())):
+        with torch.random.fork_rng(devices=range(torch.accelerator.device_count())), FastProducts():
             torch.manual_seed(0)
             for batch in batches:
                 for name, x, slope in inputs_and_slopes(model.masked, parts, batch, model.subject.head.fisher_loss):
@@ -53,5 +54,5 @@ def _add(totals: dict[str, Geometry], name: str, x: Tensor, slope: Tensor, weigh
         d_in, d_out = x.shape[1], slope.shape[1]
         totals[name] = Geometry(x.new_zeros(d_in), x.new_zeros(d_in, d_in), x.new_zeros(d_out, d_out))
     totals[name].mean.add_(x[is_usual(x)].mean(0), alpha=weight)
-    totals[name].moment.addmm_(x.T, x, alpha=weight / len(x))
-    totals[name].fisher.addmm_(slope.T, slope, alpha=weight / len(x))
+    totals[name].moment.add_(x.T @ x, alpha=weight / len(x))
+    totals[name].fisher.add_(slope.T @ slope, alpha=weight / len(x))

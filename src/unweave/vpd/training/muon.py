@@ -11,6 +11,7 @@ from unweave.core.fast.precision import has_fast_bf16
 from unweave.core.fast.products import stacks
 
 USUAL_ENTRY = 1 / 30  # a relative matrix with entries of this mean size moves like the others
+WIDE = 160  # a relative matrix whose shorter side is longer than this takes smaller steps
 
 
 def orthogonalize(x: Float[Tensor, "stack short long"], steps: int = 5) -> Tensor:
@@ -24,6 +25,11 @@ def orthogonalize(x: Float[Tensor, "stack short long"], steps: int = 5) -> Tenso
 
 def _is_wide(matrix: Tensor) -> bool:
     return matrix.shape[0] <= matrix.shape[1]
+
+
+def relative_scale(weight: Tensor) -> Float[Tensor, ""]:
+    """A small batch says little about a wide matrix, and full steps of its noise would undo the local fit."""
+    return weight.abs().mean() / USUAL_ENTRY * min(1, WIDE / min(weight.shape)) ** 2
 
 
 class MuonAdamW(torch.optim.AdamW):
@@ -66,7 +72,7 @@ class MuonAdamW(torch.optim.AdamW):
         for weight in weights:
             if not self.state[weight]:  # AdamW expects a step count in every state that it loads
                 self.state[weight] |= {"step": torch.zeros(()), "velocity": torch.zeros_like(weight)}
-                self.state[weight]["scale"] = weight.abs().mean() / USUAL_ENTRY
+                self.state[weight]["scale"] = relative_scale(weight)
         gradients: list[Any] = [weight.grad for weight in weights]
         velocities = [self.state[weight]["velocity"] for weight in weights]
         torch._foreach_lerp_(velocities, gradients, 1 - self.momentum)

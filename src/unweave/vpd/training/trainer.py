@@ -14,6 +14,7 @@ from transformers import get_wsd_schedule
 
 from unweave.core.data.corpus import Corpus
 from unweave.core.fast.path import measuring
+from unweave.core.fast.products import FastProducts
 from unweave.core.memory import check_memory
 from unweave.core.training.trainer import UnweaveTrainer
 from unweave.vpd.evaluation.metrics import decomposition_metrics
@@ -30,7 +31,7 @@ from unweave.vpd.training.steering import ByBudget, Steering, ToL0
 
 STEERING_NAME = "sparsity.safetensors"
 STEERED_BY = ("l0", "gated_kl")
-ATTACK_EVERY = 50  # steps between the fresh attacks that `attack_budget` steers by
+ATTACK_EVERY = 25  # steps between the fresh attacks that `attack_budget` steers by
 FIT_BATCH_TOKENS = 512
 DECAY_SHARE = 1 / 3
 # What a step holds: for each token and subcomponent of a batch, for each persistent source, and for each parameter.
@@ -47,7 +48,7 @@ class VPDTrainer(UnweaveTrainer):
         **{"kl_budget": None, "gated_share": 0.0, "repeat_share": 0.0, "size_weight": 0.0, "head_samples": 0},
         **{"relative_steps": False, "shared_share": 0.0},
     }
-    compile_above = 5e12
+    compile_above = 2e9
     memory_advice = "or lower sequence_length, num_subcomponents or gate_width, or decompose fewer matrices"
 
     @staticmethod
@@ -61,9 +62,14 @@ class VPDTrainer(UnweaveTrainer):
     @staticmethod
     def held_out_metrics(model: VPDDecomposition, args: VPDTrainingArguments, corpus: Corpus) -> dict[str, Any]:
         windows = corpus.held_out(args.eval_windows)
-        return decomposition_metrics(
-            model, windows, args.per_device_eval_batch_size, args.use_delta, args.eval_pgd_steps
-        )
+        with FastProducts():
+            return decomposition_metrics(
+                model, windows, args.per_device_eval_batch_size, args.use_delta, args.eval_pgd_steps
+            )
+
+    def work_per_token(self) -> int:
+        """Only the arithmetic on masks is compiled."""
+        return sum(self.model.sizes.values())
 
     # The start and the end.
 
@@ -114,7 +120,10 @@ class VPDTrainer(UnweaveTrainer):
             self._raise_threshold(threshold)
         if args.target_l0:
             return ToL0(args.target_l0, args.max_steps, device)
-        return ByBudget(allowance, args.attack_budget, args.max_steps, device) if args.kl_budget else None
+        if not args.kl_budget:
+            return None
+        # Matrices that matter little have small losses, which the full weight of minimality would overwhelm.
+        return ByBudget(allowance, args.attack_budget, args.max_steps, device, allowance / args.kl_budget)
 
     def finish_run(self) -> None:
         args = self.args
@@ -132,7 +141,7 @@ class VPDTrainer(UnweaveTrainer):
         windows = next(self.corpus.batches(rows, self.data_seed + 1)).to(self.model.subject.device)
         with torch.random.fork_rng(range(torch.accelerator.device_count())), torch.no_grad():
             torch.manual_seed(self.args.seed)
-            with measuring(self.model.networks(), self.args.bf16):
+            with measuring(self.model.networks(), self.args.bf16), FastProducts():
                 yield Calibration(self.model, windows, self.args)
 
     @torch.no_grad()
