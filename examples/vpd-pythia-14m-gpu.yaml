@@ -3,7 +3,7 @@
 subject: EleutherAI/pythia-14m
 sample_tokens: 12000000
 per_device_train_batch_size: 128
-max_steps: 9000
+max_steps: 8000
 target_l0: 310
 importance_weight: 7.0e-4
 calibration_tokens: 8192

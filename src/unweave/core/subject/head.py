@@ -51,7 +51,7 @@ def _suits_flash(weight: Tensor) -> bool:
     return weight.is_cuda and weight.dtype == torch.bfloat16 and is_narrow and has_fast_bf16(weight.device)
 
 
-def _lse_and_mean(h: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tensor, Tensor]:
+def _lse_and_mean(h: Tensor, weight: Tensor, bias: Tensor | None, needs_mean: bool = True) -> tuple[Tensor, Tensor]:
     flat = h.flatten(0, -2).to(weight.dtype)
     if bias is None and len(flat) and _suits_flash(weight):  # μ is attention with E as keys and values
         queries, keys = flat.contiguous()[None, None], weight[None, None]
@@ -67,14 +67,15 @@ def _lse_and_mean(h: Tensor, weight: Tensor, bias: Tensor | None) -> tuple[Tenso
             odds, part, higher = _odds(logits, peak)
             shrink, peak = (peak - higher).exp(), higher
             total = total.mul_(shrink).add_(part)
-            mean = mean.mul_(shrink).add_(linear(odds, chunk.T))
+            if needs_mean:
+                mean = mean.mul_(shrink).add_(linear(odds, chunk.T))
     return (peak + total.log()).view(h.shape[:-1]), (mean / total).view(h.shape)
 
 
 class _LogSumExp(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, h: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        lse, mean = _lse_and_mean(h, weight, bias)
+        lse, mean = _lse_and_mean(h, weight, bias, needs_mean=ctx.needs_input_grad[0])
         ctx.save_for_backward(mean)
         return lse
 

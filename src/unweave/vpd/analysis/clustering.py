@@ -6,6 +6,7 @@ the partner that would lower the cost most, and the best of those pairs merge. F
 co-firings are counted for one block of groups at a time, so no k x k table is ever made.
 """
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -19,6 +20,7 @@ from unweave.vpd.modeling import VPDDecomposition
 THRESHOLD = 0.1  # the importance above which a subcomponent fires
 ALPHA = 4.0
 BLOCK = 256
+DENSE_SHARE = 0.03  # with more firings than this, a dense product is faster
 
 
 @torch.no_grad()
@@ -40,11 +42,14 @@ def _best_partners(
 
     A merge also shortens every other group's name. That is left out, or any two rare groups would merge.
     """
-    s, bits, by_token = fires.sum(1), np.log2(len(n)), fires.T.tocsr()
+    s, bits = fires.sum(1), np.log2(len(n))
+    is_dense = fires.nnz > DENSE_SHARE * math.prod(fires.shape)
+    rows = fires.astype(np.float32).toarray() if is_dense else fires
+    by_token = rows.T if is_dense else rows.T.tocsr()
     pairs: list[tuple[float, int, int]] = []
     for start in range(0, len(seeking), BLOCK):
         block = seeking[start : start + BLOCK]
-        together = (fires[block] @ by_token).tocoo()
+        together = sparse.coo_array(rows[block] @ by_token)
         i, j = block[together.row], together.col
         either = s[i] + s[j] - together.data
         change = alpha * (either * (n[i] + n[j]) - s[i] * n[i] - s[j] * n[j]) - together.data * bits
