@@ -3,10 +3,12 @@
 import random
 import re
 
+import numpy as np
 import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 
 from unweave import LabelArguments, label_units
 from unweave.core.checkpoint.modeling import Activations
@@ -15,7 +17,7 @@ from unweave.core.checkpoint.units import Units
 from unweave.core.data.chat import ChatFormat
 from unweave.core.data.corpus import Corpus
 from unweave.interpret import scoring
-from unweave.interpret.descriptions import ordered_rightly
+from unweave.interpret.descriptions import CUES, TokenCounts, ordered_rightly
 from unweave.interpret.firings import LENGTH, Firings
 from unweave.interpret.harvest import TOP, Harvest, Window
 from unweave.interpret.summaries import summarize
@@ -245,3 +247,13 @@ def test_labels_appear_in_explain_and_can_be_searched():
     found = units.search("TIGER")
     assert 0 < len(found) < len(units) and " tiger" in found[0].tokens[:2]
     assert units.search(f"#{found[0].id}") == found[:1]
+
+
+def test_a_common_token_is_listed_for_its_extra_firings_behind_the_more_telling():
+    """Token 0 fires a little above the unit's rate, token 1 far below, and each of 100 rare ones fires once."""
+    ids = np.r_[np.zeros(10_000, int), np.ones(10_000, int), 2:102]
+    fires = np.r_[np.arange(10_000) < 155, np.arange(10_000) < 50, np.ones(100)]
+    counts = TokenCounts(1, 102)
+    counts.add(sparse.csr_array(fires[None].astype(np.int32)), torch.from_numpy(ids)[:, None].expand(-1, 2))
+    at = counts.describe(0, np.ones(102, bool))[1][0].ids.tolist()
+    assert len(at) == CUES[0] and at[0] == 1 and at[-1] == 0

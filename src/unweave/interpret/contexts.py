@@ -10,7 +10,7 @@ from scipy import sparse
 
 from unweave.core.checkpoint.unit import ContextFiring, Cue, Excerpt, Unit
 from unweave.core.data.meanings import Meanings
-from unweave.interpret.descriptions import CUES, Cues, score_descriptions
+from unweave.interpret.descriptions import CUES, WORD_SHARPNESS, Cues, score_descriptions
 from unweave.interpret.harvest import LEAST_FIRINGS, SHOWN_TOP
 from unweave.interpret.summaries import SUMMARY_TOKENS, TYPICAL
 
@@ -66,6 +66,6 @@ def _describe(
         descriptions[number] = [Cues(torch.tensor(listed, dtype=torch.long), ones, ones / len(own))]
     vectors = meanings.of_words([firing.word for firing in firings])
     for number, own_score, control in score_descriptions(
-        descriptions, fires.tocsr(), tested[:, None], vectors.__getitem__, seed
+        descriptions, fires.tocsr(), tested[:, None], vectors.__getitem__, seed, WORD_SHARPNESS
     ):
         units[number].description_score, units[number].description_shuffled = own_score, control

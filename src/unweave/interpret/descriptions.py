@@ -16,7 +16,9 @@ from torch import Tensor
 from unweave.core.fast.products import linear
 
 CUES = (64, 16)  # tokens at which a unit fires, and tokens before
-SHARPNESS, DOUBT = 24.0, 0.3  # a listed token weighs exp(SHARPNESS·(cosine − 1)), and the unit's own rate DOUBT
+# A listed token weighs exp(sharpness·(cosine − 1)), and the unit's own rate DOUBT. Common tokens have like embeddings,
+# so a reader of text must be sharp to tell them apart. One who meets only unlisted words has to go by likeness.
+TEXT_SHARPNESS, WORD_SHARPNESS, DOUBT = 24.0, 6.0, 0.3
 TESTED_PLACES, LEAST_TESTED = 200, 4  # firing ones for each unit, and as many silent
 
 
@@ -65,11 +67,11 @@ class TokenCounts:
 
 
 def expected_lift(
-    description: Description, places: Sequence[Float[Tensor, "places width"]], vectors: Vectors
+    description: Description, places: Sequence[Float[Tensor, "places width"]], vectors: Vectors, sharpness: float
 ) -> Tensor:
     total = torch.zeros(len(places[0]))
     for cues, tokens in zip(description, places, strict=False):
-        weights = (SHARPNESS * (linear(tokens, vectors(cues.ids)) - 1)).exp()
+        weights = (sharpness * (linear(tokens, vectors(cues.ids)) - 1)).exp()
         total += weights @ cues.lifts.float() / (weights.sum(1) + DOUBT)
     return total
 
@@ -87,6 +89,7 @@ def score_descriptions(
     tokens: Int[Tensor, "places sides"],
     vectors: Vectors,
     seed: int,
+    sharpness: float = TEXT_SHARPNESS,
 ) -> Iterator[tuple[int, float, float]]:
     """Each unit's score with its own description and with another's, if it fires and is silent often enough."""
     rng = np.random.default_rng(seed)
@@ -98,5 +101,5 @@ def score_descriptions(
         firing, silent = (rng.permutation(np.flatnonzero(where))[:TESTED_PLACES] for where in (is_firing, ~is_firing))
         if min(len(firing), len(silent)) >= LEAST_TESTED:
             places = [table[side] for side in tokens[np.concatenate([firing, silent]).tolist()].T]
-            own, control = (expected_lift(descriptions[whose], places, vectors).numpy() for whose in (unit, other))
+            own, control = (expected_lift(descriptions[i], places, vectors, sharpness).numpy() for i in (unit, other))
             yield unit, ordered_rightly(own, len(firing)), ordered_rightly(control, len(firing))

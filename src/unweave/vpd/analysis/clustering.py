@@ -2,8 +2,8 @@
 
 A group fires at a token if any member does. With s_i firings and n_i members in each of k groups, the cost is
 Σ_i s_i·(log₂ k + α·n_i): each firing names its group, and pays for every member. In each round, every group finds
-the partner that would lower the cost most, and the best of those pairs merge. Firings are kept sparse, and
-co-firings are counted for one block of groups at a time, so no k x k table is ever made.
+the partner that would lower the cost most, and the best of those pairs merge. Co-firings are counted
+for one block of groups at a time, so no k x k table is ever made.
 """
 
 import math
