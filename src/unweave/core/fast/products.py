@@ -60,7 +60,12 @@ def _biased_product(bias: Tensor, left: Tensor, right: Tensor) -> Tensor:
     return linear(left, right.T, bias) if bias.shape == right.shape[1:] else torch.addmm(bias, left, right)
 
 
-_FASTER = {F.linear: linear, Tensor.matmul: product, Tensor.__matmul__: product, torch.addmm: _biased_product}
+_FASTER: dict[Any, Any] = {
+    F.linear: linear,
+    Tensor.matmul: product,
+    Tensor.__matmul__: product,
+    torch.addmm: _biased_product,
+}
 
 
 class FastProducts(TorchFunctionMode):
