@@ -101,7 +101,6 @@ def test_steering_follows_the_damage_and_gives_way_to_attacks():
 
     assert scale_after(0.2, attacked=0.5) > 1 > scale_after(0.6, attacked=0.5)
     assert scale_after(0.2, attacked=5.0) < 1
-    assert scale_after(0.38, attacked=0.5) < 1  # it aims below the budget
     assert ByBudget(0.04, 1.0, 100, torch.device("cpu"), first_scale=0.1).scale == pytest.approx(0.1)
 
 

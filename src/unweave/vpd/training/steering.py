@@ -15,7 +15,6 @@ LIMIT = 7.0  # on the logarithm of the scale
 # L0 falls fast by itself at first. From START to END of the run, it is led along a geometric path to the target.
 START, END = 0.05, 0.45
 SMOOTHING = 0.1  # the weight of each step's KL, which comes from a few rows
-AIM = 0.8  # of the budget. Calibration buys sparsity cheaply with what is left, and a lower KL dearly
 ATTACK_GAIN = 0.3  # an attack's KL grows much faster than the KL with m = g
 
 
@@ -53,12 +52,12 @@ class ToL0(Steering):
 
 
 class ByBudget(Steering):
-    """Holds the KL with m = g at an allowance: just under `kl_budget`, or less while attacks pass `attack_budget`."""
+    """Holds the KL with m = g at an allowance: `kl_budget`, or less while attacks pass `attack_budget`."""
 
     def __init__(
         self, kl_budget: float, attack_budget: float | None, steps: int, device: torch.device, first_scale: float = 1.0
     ) -> None:
-        self.kl_budget, self.attack_budget, push = AIM * kl_budget, attack_budget, math.log(first_scale)
+        self.kl_budget, self.attack_budget, push = kl_budget, attack_budget, math.log(first_scale)
         state = [self.kl_budget, push, push, self.kl_budget]  # the KL comes first, and the allowance last
         super().__init__(torch.tensor(state, device=device), steps)
 

@@ -32,6 +32,7 @@ from unweave.vpd.training.steering import ByBudget, Steering, ToL0
 STEERING_NAME = "sparsity.safetensors"
 STEERED_BY = ("l0", "gated_kl")
 ATTACK_EVERY = 25  # steps between the fresh attacks that `attack_budget` steers by
+AIM = 0.8  # of the KL allowed. Calibration buys sparsity cheaply with what is left, and a lower KL dearly
 FIT_BATCH_TOKENS = 512
 DECAY_SHARE = 1 / 3
 # What a step holds: for each token and subcomponent of a batch, for each persistent source, and for each parameter.
@@ -122,8 +123,10 @@ class VPDTrainer(UnweaveTrainer):
             return ToL0(args.target_l0, args.max_steps, device)
         if not args.kl_budget:
             return None
-        # Matrices that matter little have small losses, which the full weight of minimality would overwhelm.
-        return ByBudget(allowance, args.attack_budget, args.max_steps, device, allowance / args.kl_budget)
+        if self.model.subject.head.loss_name != "kl":  # a squared error is in the subject's own units
+            return ByBudget(allowance, args.attack_budget, args.max_steps, device)
+        # Matrices that matter little have a small KL, which the full weight of minimality would overwhelm.
+        return ByBudget(AIM * allowance, args.attack_budget, args.max_steps, device, allowance / args.kl_budget)
 
     def finish_run(self) -> None:
         args = self.args
