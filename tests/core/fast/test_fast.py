@@ -113,3 +113,13 @@ def test_fast_products_give_the_plain_values_and_gradients(apply):
             y = apply(*inputs)
         results.append(dict(enumerate([y, *torch.autograd.grad(y.square().sum(), inputs)])))
     tiny.assert_alike(*results, 1e-5)
+
+
+def test_fast_products_are_products_and_keep_gradients():
+    layer, x = torch.nn.Linear(256, 300), torch.randn(2, 5, 256)
+    expected = layer(x)
+    with products.FastProducts():
+        assert layer(x).requires_grad
+        with torch.no_grad():
+            assert_close(layer(x), expected)
+            assert_close(products.linear(expected, layer.weight.T), expected @ layer.weight)

@@ -11,7 +11,7 @@ from unweave.core.fast.precision import has_fast_bf16
 from unweave.core.fast.products import stacks
 
 USUAL_ENTRY = 1 / 30  # a relative matrix with entries of this mean size moves like the others
-WIDE = 160  # a relative matrix whose shorter side is longer than this takes smaller steps
+FULL_STEP_SIDE = 160  # a relative matrix whose shorter side is longer than this takes smaller steps
 
 
 def orthogonalize(x: Float[Tensor, "stack short long"], steps: int = 5) -> Tensor:
@@ -29,7 +29,7 @@ def _is_wide(matrix: Tensor) -> bool:
 
 def relative_scale(weight: Tensor) -> Float[Tensor, ""]:
     """A small batch says little about a wide matrix, and full steps of its noise would undo the local fit."""
-    return weight.abs().mean() / USUAL_ENTRY * min(1, WIDE / min(weight.shape)) ** 2
+    return weight.abs().mean() / USUAL_ENTRY * min(1, FULL_STEP_SIDE / min(weight.shape)) ** 2
 
 
 class MuonAdamW(torch.optim.AdamW):

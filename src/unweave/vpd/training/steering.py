@@ -57,9 +57,10 @@ class ByBudget(Steering):
     def __init__(
         self, kl_budget: float, attack_budget: float | None, steps: int, device: torch.device, first_scale: float = 1.0
     ) -> None:
-        self.kl_budget, self.attack_budget, push = kl_budget, attack_budget, math.log(first_scale)
-        state = [self.kl_budget, push, push, self.kl_budget]  # the KL comes first, and the allowance last
+        push = math.log(first_scale)
+        state = [kl_budget, push, push, kl_budget]  # the KL comes first, and the allowance last
         super().__init__(torch.tensor(state, device=device), steps)
+        self.kl_budget, self.attack_budget = kl_budget, attack_budget
 
     def update(self, figures: Mapping[str, Tensor], step: int) -> None:
         kl, allowance = self.state[0], self.state[3]
