@@ -6,6 +6,7 @@ Both losses can be written with these two alone, and both come from one loop ove
 
 import copy
 import itertools
+import math
 from typing import Any, NamedTuple, Self
 
 import torch
@@ -19,6 +20,7 @@ from unweave.core.fast.products import linear
 
 # How many logits exist at a time: few enough for a CPU's cache, enough to keep a GPU busy.
 CPU_CHUNK, GPU_CHUNK = 2**21, 2**27
+LOG2_E = math.log2(math.e)
 FLASH_WIDTH = 256  # the widest head that CUDA's attention kernel takes
 # A sampled head draws from the mean prediction at every 16th token, mixed with this share of the uniform distribution.
 PROPOSAL_STRIDE, UNIFORM_SHARE = 16, 0.25
@@ -36,7 +38,7 @@ class Target(NamedTuple):
 def _odds(logits: Float[Tensor, "tokens chunk"], peak: Float[Tensor, "tokens 1"]) -> tuple[Tensor, Tensor, Tensor]:
     """exp(logits − the highest so far) in place, its sum, and that highest."""
     peak = torch.maximum(peak, logits.amax(-1, keepdim=True))
-    odds = logits.sub_(peak.to(logits.dtype)).exp_()
+    odds = logits.sub_(peak.to(logits.dtype)).mul_(LOG2_E).exp2_()  # on AMD's processors, `exp` takes 4 times as long
     return odds, odds.sum(-1, keepdim=True), peak
 
 

@@ -221,7 +221,8 @@ class VPDTrainer(UnweaveTrainer):
         batches = self._step_figures
         figures = {name: torch.stack([batch[name] for batch in batches]).mean() for name in batches[0]}
         attacks = self.args.steers_by_budget and self.args.attack_budget and self.model.subject.head.loss_name == "kl"
-        if attacks and (self.state.global_step + 1) % ATTACK_EVERY == 0:
+        done = self.state.global_step + 1
+        if attacks and done % ATTACK_EVERY == 0 and done < self.args.max_steps:
             with self.autocast():
                 figures["attacked_kl"] = self.objective.attacked_kl(self._step_batches).to(self.model.subject.device)
         return figures
