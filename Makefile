@@ -17,7 +17,7 @@ demo: install
 	$(BIN)/unweave demo
 
 test: install
-	$(BIN)/pytest --numprocesses 2 --dist worksteal
+	$(BIN)/pytest --numprocesses 2
 
 # This uses the Python that is there, and installs nothing.
 gpu:

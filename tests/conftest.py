@@ -1,4 +1,5 @@
 import contextlib
+import gc
 import os
 import tempfile
 
@@ -17,6 +18,18 @@ import tiny  # noqa: E402
 
 hypothesis.settings.register_profile("quick", max_examples=25, derandomize=True, deadline=None, database=None)
 hypothesis.settings.load_profile("quick")
+
+SLOWEST = ("test_shipped.py", "test_docs.py", "test_toys.py")
+
+
+def pytest_collection_modifyitems(items):
+    """The slowest go first, so that no worker is left waiting at the end."""
+    items.sort(key=lambda item: item.path.name not in SLOWEST)
+
+
+def pytest_collection_finish():
+    """Each training run starts the collector, which would visit the libraries' million objects every time."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")
