@@ -38,7 +38,9 @@ class Target(NamedTuple):
 def _odds(logits: Float[Tensor, "tokens chunk"], peak: Float[Tensor, "tokens 1"]) -> tuple[Tensor, Tensor, Tensor]:
     """exp(logits − the highest so far) in place, its sum, and that highest."""
     peak = torch.maximum(peak, logits.amax(-1, keepdim=True))
-    odds = logits.sub_(peak.to(logits.dtype)).mul_(LOG2_E).exp2_()  # on AMD's processors, `exp` takes 4 times as long
+    logits = logits.sub_(peak.to(logits.dtype))
+    # On AMD's processors, float32's `exp` is several times slower than its `exp2`.
+    odds = logits.mul_(LOG2_E).exp2_() if logits.dtype == torch.float32 and logits.is_cpu else logits.exp_()
     return odds, odds.sum(-1, keepdim=True), peak
 
 
