@@ -1,3 +1,4 @@
+import atexit
 import contextlib
 import gc
 import os
@@ -30,6 +31,7 @@ def pytest_collection_modifyitems(items):
 def pytest_collection_finish():
     """Each training run starts the collector, which would visit the libraries' million objects every time."""
     gc.freeze()
+    atexit.register(gc.unfreeze)  # or Triton's bindings report leaks at exit
 
 
 @pytest.fixture(scope="session")

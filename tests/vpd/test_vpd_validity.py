@@ -14,7 +14,8 @@ from unweave import VPDDecomposition
 from unweave.vpd.evaluation import metrics
 from unweave.vpd.evaluation.metrics import decomposition_metrics, doubled_passages, gated_batches, induction
 from unweave.vpd.evaluation.removal import worst_removal
-from unweave.vpd.training.calibration import FARTHEST, furthest
+from unweave.vpd.training.calibration import FARTHEST, Calibration, furthest
+from unweave.vpd.training.objective import Objective
 from unweave.vpd.training.steering import ByBudget
 from unweave.vpd.validity import judge
 
@@ -102,6 +103,18 @@ def test_steering_follows_the_damage_and_gives_way_to_attacks():
     assert scale_after(0.2, attacked=0.5) > 1 > scale_after(0.6, attacked=0.5)
     assert scale_after(0.2, attacked=5.0) < 1
     assert ByBudget(0.04, 1.0, 100, torch.device("cpu"), first_scale=0.1).scale == pytest.approx(0.1)
+
+
+def test_a_run_aims_below_its_budget_and_attacks_only_while_it_can_still_steer(tmp_path, monkeypatch):
+    model, attacked = tiny.vpd(matrices=["layers.1.mlp"]), []
+    trainer = tiny.trainer(model, tmp_path, max_steps=4, kl_budget=0.4, attack_budget=1.0)
+    monkeypatch.setattr("unweave.vpd.training.trainer.ATTACK_EVERY", 2)
+    monkeypatch.setattr(Calibration, "kl_allowance", lambda _: 0.4)
+    monkeypatch.setattr(
+        Objective, "attacked_kl", lambda *_: attacked.append(trainer.state.global_step) or torch.ones(())
+    )
+    trainer.train()
+    assert trainer.steering.kl_budget < 0.38 and attacked == [1]
 
 
 @pytest.mark.parametrize("steps", [0, 55])
