@@ -10,6 +10,7 @@ Rows for a GPU are skipped without one.
 import argparse
 import itertools
 import json
+import math
 import multiprocessing
 import resource
 import sys
@@ -29,6 +30,7 @@ import unweave
 from unweave.cli.options import pick, read_recipe
 from unweave.cli.report import Report
 from unweave.core.fast.precision import has_fast_bf16
+from unweave.core.fast.products import HAS_ONEDNN
 
 ROOT = Path(__file__).resolve().parents[1]
 sys.path.insert(0, str(ROOT / "tests"))
@@ -108,8 +110,13 @@ class Clock(tf.TrainerCallback):
 class Counter(tf.TrainerCallback):
     """Counts the operations in a step's matrix products."""
 
+    @staticmethod
+    def linear(input_shape, weight_shape, *args, **kwargs):
+        return 2 * math.prod(input_shape) * weight_shape[0]
+
     def on_step_begin(self, *args, **kwargs):
-        self.mode = FlopCounterMode(display=False).__enter__()
+        onednn = {torch.ops.mkldnn._linear_pointwise: self.linear} if HAS_ONEDNN else {}
+        self.mode = FlopCounterMode(display=False, custom_mapping=onednn).__enter__()
 
     def on_step_end(self, *args, **kwargs):
         self.mode.__exit__(None, None, None)

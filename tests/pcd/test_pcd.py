@@ -6,6 +6,7 @@ import torch
 import transformers
 from torch.testing import assert_close
 
+from unweave.core.subject.generation import Prefill
 from unweave.pcd.asking.decoding import make_query
 from unweave.pcd.asking.results import Answer, log_odds
 from unweave.pcd.configuration import PCDConfig
@@ -135,6 +136,21 @@ def test_every_result_carries_its_control(model):
     assert Answer("a", {"a": 0.9, "b": 0.1}).differs_from(even)
     assert not Answer("b", {"a": 0.4, "b": 0.6}).differs_from(even)
     assert Answer("a", None).differs_from(Answer("b", None))
+
+
+@pytest.mark.parametrize("answer_length, kept", [(2, 8), (11, 12), (20, 20)])
+def test_a_free_control_is_cut_once_it_is_longer_than_the_answer(model, monkeypatch, answer_length, kept):
+    limits = []
+
+    def generate(self, limit, stop):
+        limits.append(limit)
+        return [[300] * (answer_length if len(limits) == 1 else limit)]
+
+    monkeypatch.setattr(Prefill, "generate", generate)
+    result = model.explain(TEXT, QUESTION, max_new_tokens=20)
+    assert limits == [20, kept]
+    assert result.control.answer == model.chat.decode([300] * kept).strip() + " …" * (kept < 20)
+    assert result.differs_from_control == (answer_length < 20)
 
 
 def test_inputs_in_the_forms_that_users_have(model):

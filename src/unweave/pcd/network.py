@@ -13,6 +13,7 @@ from transformers.pytorch_utils import Conv1D
 
 from unweave.core.checkpoint.modeling import Activations, UnweaveModel
 from unweave.core.memory import reserve
+from unweave.core.subject.distinct import distinct_only
 from unweave.core.subject.frozen import Frozen
 from unweave.core.subject.probing import check_writable
 from unweave.pcd.configuration import PCDConfig
@@ -117,7 +118,10 @@ class PCDNetwork(UnweaveModel):
         self, input_ids: Int[Tensor, "batch seq"], positions: Int[Tensor, "batch read"]
     ) -> Float[Tensor, "batch read width"]:
         """The subject's residual stream at `read_layer`, at the given positions of right-padded rows."""
-        stream = self.subject.residual(self.config.read_layer, input_ids)
+        positions = positions.to(self.subject.device)
+        needed = torch.arange(input_ids.shape[1], device=positions.device) <= positions.amax(1, keepdim=True)
+        with distinct_only(input_ids, needed):
+            stream = self.subject.residual(self.config.read_layer, input_ids)
         return stream.take_along_dim(positions.to(stream.device)[..., None], dim=1)
 
     def encode(self, activations: Float[Tensor, "*tokens width"]) -> tuple[Tensor, Encoded | None]:

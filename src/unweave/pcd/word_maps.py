@@ -14,7 +14,7 @@ from tqdm.auto import tqdm
 from unweave.core.data.windows import chunks
 from unweave.core.reading.messages import Messages
 from unweave.core.subject.generation import pad
-from unweave.pcd.asking.decoding import read_activations
+from unweave.pcd.asking.decoding import read_activations, reading_batches
 from unweave.pcd.data import Example
 from unweave.pcd.network import PCDNetwork
 
@@ -50,10 +50,9 @@ def read_features(
     model: PCDNetwork, examples: Sequence[Example], pool: Callable[[Float[Tensor, "read width"]], Tensor]
 ) -> Float[Tensor, "rows places width"]:
     """`pool` of each span's normalised activations."""
-    order = sorted(range(len(examples)), key=lambda i: examples[i].span.stop)
     pooled: dict[int, Tensor] = {}
     size = CPU_BATCH if model.subject.device.type == "cpu" else GPU_BATCH
-    for batch in tqdm(list(chunks(order, size)), "Reading contexts", unit="batch", leave=False):
+    for batch in tqdm(list(reading_batches(examples, size)), "Reading contexts", unit="batch", leave=False):
         a = model.encoder.normalize(read_activations(model, [examples[i] for i in batch]))
         pooled |= {i: pool(row[: len(examples[i].span)]) for i, row in zip(batch, a, strict=True)}
     return torch.stack([pooled[i] for i in range(len(examples))])

@@ -87,7 +87,7 @@ def test_enabling_checkpointing_on_the_model_keeps_fewer_activations(make):
     tiny.assert_alike(*slopes)
 
 
-def test_a_traced_step_holds_no_product_that_the_compiler_lacks():
+def test_a_traced_step_holds_no_product_that_the_compiler_lacks(onednn):
     weight = torch.randn(300, 256)
     step = TracedStep(lambda x, part: {"y": products.linear(x, weight)}, [], None, None)
     with torch.no_grad():
@@ -106,7 +106,7 @@ def test_a_traced_step_holds_no_product_that_the_compiler_lacks():
         lambda x, weight, bias: torch.addmm(bias.expand(5, -1), x[0], weight.T, beta=2),
     ],
 )
-def test_fast_products_give_the_plain_values_and_gradients(apply):
+def test_fast_products_give_the_plain_values_and_gradients(apply, onednn):
     inputs, results = [torch.randn(shape, requires_grad=True) for shape in ((2, 5, 256), (300, 256), (300,))], []
     for mode in (products.FastProducts(), contextlib.nullcontext()):
         with mode:
@@ -115,7 +115,12 @@ def test_fast_products_give_the_plain_values_and_gradients(apply):
     tiny.assert_alike(*results, 1e-5)
 
 
-def test_fast_products_are_products_and_keep_gradients():
+@pytest.fixture
+def onednn(monkeypatch):
+    monkeypatch.setattr(products, "USES_ONEDNN", products.HAS_ONEDNN)
+
+
+def test_fast_products_are_products_and_keep_gradients(onednn):
     layer, x = torch.nn.Linear(256, 300), torch.randn(2, 5, 256)
     expected = layer(x)
     with products.FastProducts():

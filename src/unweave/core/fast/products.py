@@ -1,4 +1,4 @@
-"""float32 products on a CPU through oneDNN. PyTorch sends them to MKL, which runs at half speed on AMD's processors."""
+"""float32 products on a CPU through oneDNN. PyTorch sends them to MKL, which leaves AMD's AVX-512 unused."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 
 MOST_STACKED = 2**24  # entries
 HAS_ONEDNN = torch.backends.mkldnn.is_available() and torch.backends.mkl.is_available()
+USES_ONEDNN = HAS_ONEDNN and torch.backends.cpu.get_cpu_capability() == "AVX512"  # with AVX2, MKL is faster
 LEAST_WEIGHTS = 2**16  # for a smaller matrix, setting the product up takes longer than it saves
 
 
@@ -34,7 +35,7 @@ class _Linear(torch.autograd.Function):
 
 
 def _suits(input: Tensor, weight: Tensor) -> bool:
-    if not HAS_ONEDNN or is_compiling() or torch.is_autocast_enabled("cpu"):
+    if not USES_ONEDNN or is_compiling() or torch.is_autocast_enabled("cpu"):
         return False
     is_large = weight.dim() == 2 and weight.numel() >= LEAST_WEIGHTS and input.dim() > 1 and input.numel() > 0
     return is_large and input.device.type == "cpu" and input.dtype == weight.dtype == torch.float32

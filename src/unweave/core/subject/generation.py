@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from torch.nn.utils.rnn import pad_sequence
 from transformers.cache_utils import DynamicLayer
 
+from unweave.core.subject.distinct import distinct_only
 from unweave.core.subject.language_model import Subject
 
 Rows = Sequence[Sequence[int]]
@@ -57,14 +58,22 @@ def _draw(logits: Float[Tensor, "batch vocab"], generators: Sequence[torch.Gener
 
 
 class Prefill:
-    """One pass over a batch of prompts, to be continued once, by `generate` or `score`."""
+    """One pass over a batch of prompts, to be continued once, by `generate` or `score`.
+
+    With an `edit`, no two tokens are taken to be alike, unless `contents` gives them the same number.
+    """
 
     def __init__(
-        self, subject: Subject, prompts: Rows, edit: contextlib.AbstractContextManager[None] | None = None
+        self,
+        subject: Subject,
+        prompts: Rows,
+        edit: contextlib.AbstractContextManager[None] | None = None,
+        contents: Rows | None = None,
     ) -> None:
         ids, mask = pad(prompts, "left")
         self.subject, self.mask, self.cache = subject, mask.to(subject.device), subject.new_cache()
-        with edit or contextlib.nullcontext():
+        alike = pad(contents, "left")[0] if contents else torch.arange(ids.numel()).view(ids.shape) if edit else ids
+        with edit or contextlib.nullcontext(), distinct_only(alike, self.mask):
             self.state = subject(ids, self.mask, self.cache)[:, -1]
 
     def steps(
@@ -114,7 +123,8 @@ class Prefill:
         states = self.state[owner.to(self.state.device), None]
         if ids.shape[1] > 1:
             self.cache.reorder_cache(owner)
-            later = self.subject(ids[:, :-1], torch.cat([self.mask[owner], mask[:, :-1]], dim=1), self.cache)
+            with distinct_only(ids[:, :-1] * len(counts) + owner[:, None], mask[:, 1:]):
+                later = self.subject(ids[:, :-1], torch.cat([self.mask[owner], mask[:, :-1]], dim=1), self.cache)
             states = torch.cat([states, later], dim=1)
         losses = self.subject.head.cross_entropy(states[mask.to(states.device)], ids[mask]).to(device)
         totals = losses.new_zeros(len(ids)).index_add(0, mask.nonzero()[:, 0], losses)

@@ -8,8 +8,9 @@ import contextlib
 import functools
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
+from unweave.core.subject.distinct import allow_distinct
 from unweave.core.subject.frozen import UnsupportedSubjectError
 from unweave.core.subject.language_model import Subject
 
@@ -25,6 +26,11 @@ def probe(subject: Subject) -> None:
         raise UnsupportedSubjectError(subject.net, f"a trial pass failed with {error!r}") from error
     if fault:
         raise UnsupportedSubjectError(subject.net, fault)
+    mlps = [child for block in subject.blocks for name, child in block.named_children() if name == "mlp"]
+    is_tokenwise = {kind: _is_tokenwise(subject, mlp) for kind, mlp in {type(mlp): mlp for mlp in mlps}.items()}
+    for mlp in mlps:
+        if is_tokenwise[type(mlp)]:
+            allow_distinct(mlp)
 
 
 def _trial_ids(subject: Subject) -> Tensor:
@@ -92,6 +98,16 @@ def _check_passes(subject: Subject) -> str | None:
     if not _agree(subject, torch.cat(stepwise, dim=1), states):
         return "padding or its cache changes its output"
     return None
+
+
+def _is_tokenwise(subject: Subject, mlp: nn.Module) -> bool:
+    """Whether it maps one tensor to another, and each token by itself."""
+    x = torch.arange(8 * subject.hidden_size).square().sin().view(2, 4, -1).to(subject.head.layer.weight.dtype)
+    try:
+        x = x.to(next(mlp.parameters()).device)
+        return _agree(subject, mlp(x.flatten(0, 1).flip(0)[None])[0].flip(0), mlp(x).flatten(0, 1))
+    except Exception:
+        return False
 
 
 @torch.no_grad()

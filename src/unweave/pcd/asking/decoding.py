@@ -1,12 +1,15 @@
 """From a question to the decoder's passes: reading, choosing and writing, in batches."""
 
-from collections.abc import Iterable, Sequence
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
 from numbers import Real
 from typing import Any, NamedTuple
 
 import torch
 from jaxtyping import Float
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
 
 from unweave.core.data.windows import chunks
 from unweave.core.reading.messages import Conversation
@@ -19,6 +22,7 @@ from unweave.pcd.network import PCDNetwork
 class Query(NamedTuple):
     example: Example
     choices: Sequence[Any] | None  # texts or numbers
+    is_control: bool = False
 
 
 class Answered(NamedTuple):
@@ -51,6 +55,11 @@ def _checked_choices(given: Any) -> list[Any]:
     return choices
 
 
+def reading_batches(examples: Sequence[Example], size: int) -> Iterator[list[int]]:
+    """The examples' places, in batches that give the subject like lengths."""
+    return chunks(sorted(range(len(examples)), key=lambda i: examples[i].span.stop), size)
+
+
 def read_activations(model: PCDNetwork, examples: Sequence[Example]) -> Float[Tensor, "batch read width"]:
     ids, _ = pad([example.input_ids[: example.span.stop] for example in examples])
     return model.read(ids, pad([example.span for example in examples])[0])
@@ -61,7 +70,13 @@ def prefill(model: PCDNetwork, examples: Sequence[Example], vectors: Tensor) -> 
     prompts = [decoder_prompt(example, model.start_id) for example in examples]
     lengths = torch.tensor([len(prompt) for prompt in prompts])
     _, mask = pad([example.span for example in examples])
-    return Prefill(model.decoder, prompts, model.writing(vectors, mask, lengths.max() - lengths + 1))
+    # Rows may open with the same vectors, as all controls do. Each distinct one is numbered like a new token.
+    numbers: dict[bytes, int] = defaultdict(itertools.count(model.subject.vocab_size).__next__)
+    contents = [
+        [model.start_id, *(numbers[vector.tobytes()] for vector in row[: len(example.span)]), *example.prompt]
+        for example, row in zip(examples, vectors.detach().float().cpu().numpy(), strict=True)
+    ]
+    return Prefill(model.decoder, prompts, model.writing(vectors, mask, lengths.max() - lengths + 1), contents)
 
 
 def choose(model: PCDNetwork, queries: Sequence[Query], vectors: Tensor) -> list[Float[Tensor, " choices"]]:
@@ -72,10 +87,11 @@ def choose(model: PCDNetwork, queries: Sequence[Query], vectors: Tensor) -> list
 
 
 def like_batches(queries: Sequence[Query], size: int) -> list[list[int]]:
-    """The queries' places, in batches. Those with choices go apart from those without, and like lengths together."""
-    order = sorted(range(len(queries)), key=lambda i: len(decoder_prompt(queries[i].example, 0)))
-    kinds = ([i for i in order if (queries[i].choices is None) == is_free] for is_free in (False, True))
-    return [batch for kind in kinds for batch in chunks(kind, size)]
+    """The queries' places, in batches of like length: those with choices, then free ones, then free controls."""
+    kinds = [0 if query.choices else 1 + query.is_control for query in queries]
+    lengths = [(query.is_control, len(decoder_prompt(query.example, 0))) for query in queries]  # controls open alike
+    order = sorted(range(len(queries)), key=lengths.__getitem__)
+    return [batch for kind in range(3) for batch in chunks((i for i in order if kinds[i] == kind), size)]
 
 
 def answer_batch(model: PCDNetwork, queries: Sequence[Query], vectors: Tensor, limit: int) -> list[Answered]:
@@ -91,13 +107,36 @@ def answer_batch(model: PCDNetwork, queries: Sequence[Query], vectors: Tensor, l
     return answers
 
 
-def control_answers(model: PCDNetwork, queries: Sequence[Query], size: int, limit: int) -> list[Answer]:
-    """What the decoder says with no concepts. Of the conversation, that depends only on the span's length."""
+def answer_with_controls(
+    model: PCDNetwork,
+    queries: Sequence[Query],
+    vectors: Sequence[Float[Tensor, "read width"]],
+    size: int,
+    limit: int,
+    least: int,
+) -> list[tuple[Answered, Answer]]:
+    """Each row's answer, and what the decoder says with no concepts, in batches of `size`.
+
+    Of the conversation, a control depends only on the span's length, so one serves many rows. A free one tends to
+    ramble, so it is cut once it has `least` tokens and is longer than the answer.
+    """
     keys = [(len(query.example.span), tuple(query.example.prompt), repr(query.choices)) for query in queries]
     distinct = dict(zip(keys, queries, strict=True))
-    distinct_keys, asked, answers = list(distinct), list(distinct.values()), {}
+    asked = [*queries, *(query._replace(is_control=True) for query in distinct.values())]
+    given = [*vectors, *(model.encoder.blank(length) for length, _, _ in distinct)]
+    answers: dict[int, Answered] = {}
+    cuts: dict[int, int] = {}  # for each free answer, the tokens that its control needs
     for batch in like_batches(asked, size):
-        blank = model.encoder.blank(len(batch), max(len(asked[i].example.span) for i in batch))
-        for i, answered in zip(batch, answer_batch(model, [asked[i] for i in batch], blank, limit), strict=True):
-            answers[distinct_keys[i]] = answered.answer
-    return [answers[key] for key in keys]
+        most = max(cuts.values(), default=limit) if asked[batch[0]].is_control else limit
+        padded = pad_sequence([given[i] for i in batch], batch_first=True)
+        answers |= zip(batch, answer_batch(model, [asked[i] for i in batch], padded, most), strict=True)
+        free = [i for i in batch if not (asked[i].choices or asked[i].is_control)]
+        cuts |= {i: min(limit, max(least, len(answers[i].tokens[0]) + 1)) for i in free}
+
+    def cut(control: Answered, most: int) -> Answer:
+        if most == limit or len(control.tokens[0]) < most:
+            return control.answer
+        return Answer(f"{model.chat.decode(control.tokens[0][:most]).strip()} …".lstrip(), None)
+
+    controls = {key: answers[i] for i, key in enumerate(distinct, len(queries))}
+    return [(answers[i], cut(controls[key], cuts.get(i, limit))) for i, key in enumerate(keys)]

@@ -2,7 +2,6 @@
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from numbers import Real
 from typing import Any, NamedTuple
 
@@ -13,18 +12,21 @@ from unweave.core.fast.products import FastProducts
 from unweave.core.reading.messages import Conversation
 from unweave.pcd.asking.decoding import (
     Query,
-    answer_batch,
+    answer_with_controls,
     as_list,
-    control_answers,
     like_batches,
     make_query,
     prefill,
     read_activations,
+    reading_batches,
 )
 from unweave.pcd.asking.evidence import rank_evidence
 from unweave.pcd.asking.results import Concept, Explanation, TokenConcepts
-from unweave.pcd.data import Span
+from unweave.pcd.data import Example, Span
 from unweave.pcd.network import PCDNetwork
+
+CONTROL_TOKENS = 8  # of a free control, if the answer is shorter
+POOL_BATCHES = 16  # are read before any is answered, so that each pass can be sorted by its own lengths
 
 
 @torch.no_grad()
@@ -74,11 +76,9 @@ def explain(
 
     results: dict[int, Explanation] = {}
     with FastProducts():
-        controls = control_answers(model, queries, batch_size, max_new_tokens)
-        for batch in like_batches(queries, batch_size):
-            explained = _explain_batch(model, [queries[i] for i in batch], changes, evidence, max_new_tokens)
-            for i, result in zip(batch, explained, strict=True):
-                results[i] = replace(result, control=controls[i], differs_from_control=result.differs_from(controls[i]))
+        for pool in like_batches(queries, POOL_BATCHES * batch_size):
+            explained = _explain_pool(model, [queries[i] for i in pool], changes, evidence, batch_size, max_new_tokens)
+            results |= zip(pool, explained, strict=True)
     return [results[i] for i in range(len(queries))] if is_batch else results[0]
 
 
@@ -155,24 +155,33 @@ class _Changes(NamedTuple):
         return model.encoder.embed(indices, values), indices, values
 
 
-def _explain_batch(
-    model: PCDNetwork, queries: list[Query], changes: _Changes, evidence: int, limit: int
+def _encode_pool(model: PCDNetwork, examples: list[Example], changes: _Changes, size: int) -> list[list[Tensor]]:
+    """For each example: its vectors, and the indices and values of their concepts."""
+    encoded: dict[int, list[Tensor]] = {}
+    for batch in reading_batches(examples, size):
+        parts = changes.apply(model, read_activations(model, [examples[i] for i in batch]))
+        encoded |= {i: [part[row, : len(examples[i].span)] for part in parts] for row, i in enumerate(batch)}
+    return [encoded[i] for i in range(len(examples))]
+
+
+def _explain_pool(
+    model: PCDNetwork, queries: list[Query], changes: _Changes, evidence: int, size: int, limit: int
 ) -> Iterator[Explanation]:
     examples = [query.example for query in queries]
-    vectors, indices, values = changes.apply(model, read_activations(model, examples))
-    if changes.control:
-        vectors = model.encoder.blank(*vectors.shape[:2])
-    answers = answer_batch(model, queries, vectors, limit)
+    encoded = _encode_pool(model, examples, changes, size)
+    vectors = [model.encoder.blank(len(own)) if changes.control else own for own, _, _ in encoded]
+    answers = answer_with_controls(model, queries, vectors, size, limit, CONTROL_TOKENS)
 
-    for row, (example, (answer, answer_tokens)) in enumerate(zip(examples, answers, strict=True)):
+    for example, (_, ids, strengths), ((answer, answer_tokens), control) in zip(
+        examples, encoded, answers, strict=True
+    ):
         tokens = model.chat.pieces(example.input_ids[: example.span.stop])[example.span.start :]
-        ids, strengths = indices[row, : len(tokens)], values[row, : len(tokens)]
         concepts = [
             TokenConcepts(token, position, _strongest_first(model, ids[i].tolist(), strengths[i].tolist()))
             for i, (token, position) in enumerate(zip(tokens, example.span, strict=True))
         ]
         ranked = rank_evidence(model, example, answer_tokens, ids, strengths, tokens, evidence) if evidence else []
-        yield Explanation(answer.answer, answer.probabilities, concepts, ranked)
+        yield Explanation(answer.answer, answer.probabilities, concepts, ranked, control, answer.differs_from(control))
 
 
 def _strongest_first(model: PCDNetwork, ids: list[int], strengths: list[float]) -> list[Concept]:

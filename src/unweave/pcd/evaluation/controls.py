@@ -15,7 +15,15 @@ from tqdm.auto import tqdm
 
 from unweave.core.llm import mentions
 from unweave.core.subject.generation import Prefill
-from unweave.pcd.asking.decoding import Query, answer_batch, control_answers, like_batches, make_query, read_activations
+from unweave.pcd.asking.decoding import (
+    Query,
+    answer_batch,
+    answer_with_controls,
+    like_batches,
+    make_query,
+    read_activations,
+    reading_batches,
+)
 from unweave.pcd.data import question_text
 from unweave.pcd.modeling import PCDForConditionalExplanation as PCD
 from unweave.pcd.questions.beliefs import CANT_TELL
@@ -42,14 +50,17 @@ def answer_all(
     """
     queries = [make_query(model, row.messages, row.question, row.choices, row.span) for row in rows]
     vectors, peaks = _encode_all(model, queries, batch_size, steering)
-    controls = control_answers(model, queries, batch_size, FREE_TOKENS)
-    answers = [Answers({"no_concepts": control.answer}, peaks[i]) for i, control in enumerate(controls)]
+    in_order = [vectors[i] for i in range(len(rows))]
+    pairs = answer_with_controls(model, queries, in_order, batch_size, FREE_TOKENS, least=FREE_TOKENS)
+    answers = [
+        Answers({"decoder": own.answer.answer, "no_concepts": control.answer}, peaks[i])
+        for i, (own, control) in enumerate(pairs)
+    ]
     donors = _donors(rows)
     for batch in tqdm(like_batches(queries, batch_size), "Answering", unit="batch", leave=False):
         asked = [queries[i] for i in batch]
         steered = None if steering is None else steering[batch]
         said = {
-            "decoder": _ask_decoder(model, asked, [vectors[i] for i in batch]),
             "shuffled": _ask_decoder(model, asked, [vectors[donors[i]] for i in batch]),
             "subject": _ask_subject(model, [rows[i] for i in batch], asked, steered),
             "text": _ask_subject(model, [span_only(model, rows[i], queries[i]) for i in batch], asked, None),
@@ -65,7 +76,7 @@ def _encode_all(
     """For each row, the vectors that the decoder gets, and each concept's peak strength."""
     vectors: dict[int, Tensor] = {}
     peaks: dict[int, dict[int, float]] = defaultdict(dict)
-    for batch in like_batches(queries, batch_size):
+    for batch in reading_batches([query.example for query in queries], batch_size):
         activations = read_activations(model, [queries[i].example for i in batch]).float()
         if steering is not None:
             activations = activations + steering[batch, None].to(activations)
