@@ -68,6 +68,7 @@ def test_push_and_load_back(tmp_path, subject_folder):
         hub.repos["user/gated"] = {}
         env = os.environ | {"HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path / "home"), "HF_TOKEN": "hf_dummy"}
         env |= {"HF_HUB_DISABLE_XET": "1", "HF_HUB_CACHE": str(tmp_path / "home" / "hub")}
+        env["HF_HUB_ETAG_TIMEOUT"] = str(10**9)  # longer than a socket can wait
         subprocess.run([sys.executable, "-c", SCRIPT, tmp_path, subject_folder], env=env, cwd=tmp_path, check=True)
         for name, content in hub.repos["spaces/user/demo"].items():
             (file := tmp_path / "space" / name).parent.mkdir(parents=True, exist_ok=True)

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 import torch
-from huggingface_hub import cached_assets_path
+from huggingface_hub import cached_assets_path, constants
 from torch import nn
 from transformers import (
     AutoModel,
@@ -33,6 +33,9 @@ SUBJECT_OPTIONS = ("dtype", "device_map", "attn_implementation", "quantization_c
 SMALL_SUBJECT = 10**9
 # The one kind of saved subject that is not a language model.
 TOY_TYPE = "unweave_toy"
+
+# httpcore2 2.19 can't open a connection with a timeout above 2³¹ ms, which is 24 days.
+constants.HF_HUB_ETAG_TIMEOUT = min(constants.HF_HUB_ETAG_TIMEOUT, 2**31 // 1000)
 
 
 class Loaded(NamedTuple):
