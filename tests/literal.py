@@ -180,10 +180,15 @@ class LiteralVPD:
         self.masks, self.shape = masks, ids.shape
         return self.subject(ids, use_cache=False).logits
 
+    def gate_reads(self, name):
+        """V as it is stored, with the exact factor's gradient. Near a = 0, log|a| would magnify that one's rounding."""
+        exact = self.factors(name)[0]
+        return self.weights[f"components.{name}.V"].detach() + (exact - exact.detach())
+
     def gate(self, xs):
         w = {name.removeprefix("gate."): weight for name, weight in self.weights.items()}
         if self.config.gate != "transformer":
-            a = torch.cat([xs[name] @ self.factors(name)[0] for name in self.sizes], -1)
+            a = torch.cat([xs[name] @ self.gate_reads(name) for name in self.sizes], -1)
         if self.config.gate == "size":
             return w["slope"] * (a.square() + 1e-12).sqrt().log() + w["offset"]
         if self.config.gate == "mlp":
