@@ -130,7 +130,8 @@ def test_hybrid_subjects_give_evidence(kind, sizes):
 def test_every_result_carries_its_control(model):
     for choices in (CHOICES, None):
         result, control = (model.explain(TEXT, QUESTION, choices, control=on, max_new_tokens=3) for on in (False, True))
-        assert result.control == Answer(control.answer, control.probabilities) and not control.differs_from_control
+        assert result.control.answer == control.answer and not control.differs_from_control
+        assert result.control.probabilities == pytest.approx(control.probabilities, abs=1e-6)  # batches round apart
         assert result.differs_from_control == result.differs_from(result.control)
     even = Answer("a", {"a": 0.5, "b": 0.5})
     assert Answer("a", {"a": 0.9, "b": 0.1}).differs_from(even)

@@ -26,10 +26,8 @@ def probe(subject: Subject) -> None:
         raise UnsupportedSubjectError(subject.net, f"a trial pass failed with {error!r}") from error
     if fault:
         raise UnsupportedSubjectError(subject.net, fault)
-    mlps = [child for block in subject.blocks for name, child in block.named_children() if name == "mlp"]
-    is_tokenwise = {kind: _is_tokenwise(subject, mlp) for kind, mlp in {type(mlp): mlp for mlp in mlps}.items()}
-    for mlp in mlps:
-        if is_tokenwise[type(mlp)]:
+    for block in subject.blocks:
+        if isinstance(mlp := getattr(block, "mlp", None), nn.Module) and _is_tokenwise(subject, mlp):
             allow_distinct(mlp)
 
 

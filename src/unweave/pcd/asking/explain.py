@@ -172,9 +172,8 @@ def _explain_pool(
     vectors = [model.encoder.blank(len(own)) if changes.control else own for own, _, _ in encoded]
     answers = answer_with_controls(model, queries, vectors, size, limit, CONTROL_TOKENS)
 
-    for example, (_, ids, strengths), ((answer, answer_tokens), control) in zip(
-        examples, encoded, answers, strict=True
-    ):
+    for example, (_, ids, strengths), (answered, control) in zip(examples, encoded, answers, strict=True):
+        answer, answer_tokens = answered
         tokens = model.chat.pieces(example.input_ids[: example.span.stop])[example.span.start :]
         concepts = [
             TokenConcepts(token, position, _strongest_first(model, ids[i].tolist(), strengths[i].tolist()))
